@@ -1,0 +1,7 @@
+//! The one place that starts child processes.
+
+mod child;
+mod detached;
+
+pub use child::Child;
+pub use detached::spawn_detached;
