@@ -14,6 +14,7 @@ pub struct Hardware {
     pub cores: u32,
     /// Memory that the node may use, after any container limit.
     pub memory_bytes: u64,
+    #[serde(with = "crate::framed")]
     pub gpus: Vec<Gpu>,
 }
 

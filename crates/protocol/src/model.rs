@@ -25,6 +25,7 @@ pub struct ModelInfo {
     pub id: String,
     pub kind: Kind,
     /// Identifies the model's files. Equal ids with different digests are never interchanged.
+    /// Empty on an attached engine, whose files cannot be seen.
     pub digest: String,
     pub disk_bytes: u64,
     /// Weights plus peak working memory for a job of the default size.
@@ -43,6 +44,11 @@ pub struct ImageDefaults {
     pub height: u32,
     pub steps: u32,
     pub guidance: f32,
+}
+
+impl Kind {
+    pub const ALL: [Self; 6] =
+        [Self::Chat, Self::Embed, Self::Transcribe, Self::Speak, Self::Image, Self::Video];
 }
 
 impl fmt::Display for Kind {
