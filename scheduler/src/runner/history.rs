@@ -1,0 +1,125 @@
+//! Learns how long each model takes on each of this computer's engines.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use covey_protocol::Pace;
+use serde::{Deserialize, Serialize};
+
+use super::Installed;
+
+const KEPT_RUNS: usize = 24;
+/// Each run counts this much less than the one after it.
+const DECAY: f64 = 0.85;
+/// A whole model reaches about this share of the speed that a calibration measures.
+const EFFICIENCY: f64 = 0.5;
+const GUESSED_LOAD_BYTES_PER_S: f64 = 1e9;
+/// Nothing is known of an attached server until it has run a job.
+const GUESSED_ATTACHED_S: f64 = 5.0;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct History(BTreeMap<String, Timings>);
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Timings {
+    load_s: Option<f64>,
+    /// Units of work and seconds, newest first.
+    runs: VecDeque<(f64, f64)>,
+}
+
+impl History {
+    pub(super) fn pace(&self, model: &Installed, gflops: f64) -> Pace {
+        let timings = self.0.get(&key(model));
+        let guessed_load_s = model.info.disk_bytes as f64 / GUESSED_LOAD_BYTES_PER_S;
+        let load_s = timings.and_then(|timings| timings.load_s).unwrap_or(guessed_load_s);
+        let runs = timings.map(|timings| &timings.runs).filter(|runs| !runs.is_empty());
+        let (fixed_s, per_unit_s) = match runs {
+            Some(runs) => fit(runs),
+            None if !model.engine.is_built_in() => (GUESSED_ATTACHED_S, 0.0),
+            None => (0.0, model.info.gflop_per_unit / (gflops * EFFICIENCY)),
+        };
+        Pace { load_s, fixed_s, per_unit_s, samples: runs.map_or(0, |runs| runs.len() as u32) }
+    }
+
+    pub(super) fn record_load(&mut self, model: &Installed, seconds: f64) {
+        let load_s = &mut self.0.entry(key(model)).or_default().load_s;
+        *load_s = Some(load_s.map_or(seconds, |before| (before + seconds) / 2.0));
+    }
+
+    pub(super) fn record_run(&mut self, model: &Installed, units: f64, seconds: f64) {
+        let runs = &mut self.0.entry(key(model)).or_default().runs;
+        runs.push_front((units.max(1e-3), seconds.max(1e-3)));
+        runs.truncate(KEPT_RUNS);
+    }
+}
+
+/// Timings belong to the model's files, whatever they are called.
+fn key(model: &Installed) -> String {
+    match model.engine.is_built_in() {
+        true => model.info.digest.clone(),
+        false => format!("{} {}", model.engine.name, model.info.id),
+    }
+}
+
+/// The fixed cost and the cost per unit that give the least relative error, neither negative.
+fn fit(runs: &VecDeque<(f64, f64)>) -> (f64, f64) {
+    // A first line through the weighted means tells what each run should have taken. Weighting by
+    // that rather than by the time measured keeps lucky runs from counting for more.
+    let mut line = (1.0, 0.0);
+    for _ in 0..3 {
+        let mean = |value: &dyn Fn(f64, f64) -> f64| {
+            let (mut sum, mut total) = (0.0, 0.0);
+            for (age, &(units, seconds)) in runs.iter().enumerate() {
+                let weight = DECAY.powi(age as i32) / f64::powi(line.0 + line.1 * units, 2);
+                sum += weight * value(units, seconds);
+                total += weight;
+            }
+            sum / total
+        };
+        let (units, seconds) = (mean(&|units, _| units), mean(&|_, seconds| seconds));
+        let spread = mean(&|u, _| (u - units).powi(2));
+        let together = mean(&|u, s| (u - units) * (s - seconds));
+        // Runs of nearly one size say nothing of the slope, which then leans to proportion.
+        let (proportional, prior) = (seconds / units, (0.05 * units).powi(2));
+        let slope = ((together + prior * proportional) / (spread + prior)).clamp(0.0, proportional);
+        line = (seconds - slope * units, slope);
+    }
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn predict(runs: &[(f64, f64)], units: f64) -> f64 {
+        let (fixed_s, per_unit_s) = fit(&runs.iter().copied().collect());
+        fixed_s + per_unit_s * units
+    }
+
+    fn assert_near(actual: f64, expected: f64) {
+        assert!((actual / expected - 1.0).abs() < 0.05, "{actual} is not near {expected}");
+    }
+
+    #[test]
+    fn one_run_scales_in_proportion() {
+        assert_near(predict(&[(10.0, 2.0)], 30.0), 6.0);
+    }
+
+    #[test]
+    fn varied_runs_reveal_the_fixed_cost() {
+        let runs = [(5.0, 1.5), (60.0, 7.0), (20.0, 3.0)];
+        assert_near(predict(&runs, 1.0), 1.1);
+        assert_near(predict(&runs, 200.0), 21.0);
+    }
+
+    #[test]
+    fn noise_never_makes_more_work_quicker() {
+        let runs = [(5.0, 2.2), (50.0, 1.8)];
+        assert!(predict(&runs, 500.0) >= predict(&runs, 5.0));
+    }
+
+    #[test]
+    fn recent_runs_count_for_more() {
+        let runs = [[(1.0, 4.0); 12], [(1.0, 1.0); 12]].concat();
+        assert!(predict(&runs, 1.0) > 3.5);
+    }
+}

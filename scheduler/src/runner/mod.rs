@@ -1,0 +1,413 @@
+//! The side that does the work: accepts attempts, runs them in a fair order, and keeps each
+//! result until its asker releases it.
+
+mod dispatch;
+mod history;
+mod run;
+
+use std::collections::{BTreeMap, VecDeque};
+
+use covey_protocol::{
+    AttemptId, Engine, Failure, FailureKind, Holding, Instruction, ModelAdvert, ModelInfo, NodeId,
+    Outcome, Progress, Report, Stage, Standing, Work,
+};
+pub use history::History;
+use run::{Phase, Run};
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Clock;
+use crate::placement::fits_beside;
+use crate::queue::Queue;
+
+/// What a runner that cannot start anything answers when it declines.
+const NOT_SOON_S: f64 = 3600.0;
+const LONGEST_REST_S: f64 = 60.0;
+
+#[derive(Debug)]
+pub struct Runner {
+    conditions: Conditions,
+    history: History,
+    /// In the fair order.
+    entries: Vec<Entry>,
+    workers: Vec<Worker>,
+    /// Models that have just failed, by engine and id.
+    resting: BTreeMap<(String, String), Rest>,
+    /// The turn that a new asker's job gets. It advances as each asker's share of the work done.
+    turn_s: f64,
+    ids_made: u64,
+    clock: Clock,
+    actions: VecDeque<RunnerAction>,
+}
+
+/// What the runner has to work with.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Conditions {
+    pub models: Vec<Installed>,
+    pub standing: Standing,
+    pub free_memory_bytes: u64,
+    /// From a calibration; it informs the guess for a model that has not run yet.
+    pub gflops: f64,
+    pub unload_after_s: f64,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Installed {
+    pub info: ModelInfo,
+    pub engine: Engine,
+    /// Why it cannot run just now.
+    pub trouble: Option<String>,
+}
+
+/// An accepted attempt, as it is saved.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    pub id: AttemptId,
+    pub asker: NodeId,
+    pub work: Work,
+    pub result: Option<Result<Outcome, Failure>>,
+}
+
+/// One start of an attempt. Events that name an earlier start are ignored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RunId(u64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WorkerId(u64);
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum RunEvent {
+    Loaded,
+    Progress(Progress),
+    Suspended,
+    /// The outputs must already be on disk.
+    Finished(Result<Outcome, Failure>),
+}
+
+/// To be carried out in order, and before the runner's queue is advertised.
+#[derive(Debug, Clone, PartialEq)]
+pub enum RunnerAction {
+    Save(Box<Held>),
+    /// Forget the attempt, and delete its inputs and outputs.
+    Delete(AttemptId),
+    SaveHistory(History),
+    Send {
+        to: NodeId,
+        attempt: AttemptId,
+        report: Report,
+    },
+    /// Run on `worker`, starting it if it is new, or else on the attached engine that `work` names.
+    Start {
+        run: RunId,
+        worker: Option<WorkerId>,
+        attempt: AttemptId,
+        work: Work,
+    },
+    /// Stop after the current step, and answer [`RunEvent::Suspended`].
+    Suspend(RunId),
+    Resume(RunId),
+    /// End the run, by force if need be, and answer [`RunEvent::Finished`].
+    Interrupt(RunId),
+    StopWorker(WorkerId),
+}
+
+#[derive(Debug)]
+struct Entry {
+    held: Held,
+    turn_s: f64,
+    run: Option<Run>,
+}
+
+#[derive(Debug)]
+struct Worker {
+    id: WorkerId,
+    digest: String,
+    memory_bytes: u64,
+    used_at: f64,
+}
+
+#[derive(Debug)]
+struct Rest {
+    failures: i32,
+    until: f64,
+    cause: String,
+}
+
+impl Runner {
+    /// Takes up what an earlier run `held`. Work that was under way starts again.
+    pub fn new(now: f64, conditions: Conditions, history: History, held: Vec<Held>) -> Self {
+        Self {
+            conditions,
+            history,
+            entries: held.into_iter().map(|held| Entry { held, turn_s: 0.0, run: None }).collect(),
+            workers: Vec::new(),
+            resting: BTreeMap::new(),
+            turn_s: 0.0,
+            ids_made: 0,
+            clock: Clock::new(now),
+            actions: VecDeque::new(),
+        }
+    }
+
+    pub fn holds(&self, attempt: AttemptId) -> bool {
+        self.position(attempt).is_some()
+    }
+
+    pub fn is_working(&self) -> bool {
+        self.entries.iter().any(|entry| entry.run.is_some())
+    }
+
+    pub fn models(&self, now: f64) -> Vec<ModelAdvert> {
+        self.conditions.models.iter().map(|model| self.advertise(now, model)).collect()
+    }
+
+    /// Running attempts first, with a suspended one behind the short job that it let through.
+    pub fn queue(&self, now: f64) -> Vec<Holding> {
+        let mut entries: Vec<&Entry> = self.entries.iter().collect();
+        entries.sort_by_key(|entry| match &entry.run {
+            Some(run) => u8::from(matches!(run.phase, Phase::Suspended { .. })),
+            None => 2,
+        });
+        let mut warm: Vec<&str> = self.workers.iter().map(|w| w.digest.as_str()).collect();
+        let holding = |entry: &'_ Entry, warm: &[&str]| {
+            let Held { id, asker, work, result } = &entry.held;
+            let (stage, remaining_s) = match (&entry.run, result) {
+                (Some(run), _) => {
+                    let gap = run.gap(now).filter(|_| self.running_on(&work.engine).count() == 1);
+                    (Stage::Running { progress: run.progress.clone(), gap }, run.remaining_s(now))
+                }
+                (None, Some(_)) => (Stage::Finished, 0.0),
+                (None, None) => (Stage::Queued, self.cost_s(work, warm.contains(&&*work.digest))),
+            };
+            let (engine, model) = (work.engine.clone(), work.model.clone());
+            let turn_s = entry.turn_s - self.turn_s;
+            Holding { attempt: *id, asker: *asker, engine, model, stage, remaining_s, turn_s }
+        };
+        let mut queue = Vec::new();
+        for entry in entries {
+            queue.push(holding(entry, &warm));
+            if entry.held.result.is_none() && !warm.contains(&&*entry.held.work.digest) {
+                warm.push(&entry.held.work.digest);
+            }
+        }
+        queue
+    }
+
+    pub fn handle_conditions(&mut self, now: f64, conditions: Conditions) {
+        self.conditions = conditions;
+        self.handle_tick(now);
+    }
+
+    /// Drops the work of askers that are no longer members.
+    pub fn handle_members(&mut self, now: f64, members: &[NodeId]) {
+        self.advance(now);
+        let orphans = self.entries.iter().filter(|entry| !members.contains(&entry.held.asker));
+        for attempt in orphans.map(|entry| entry.held.id).collect::<Vec<_>>() {
+            self.release(attempt);
+        }
+        self.dispatch(now);
+    }
+
+    /// An offer's input must already be on disk.
+    pub fn handle_instruction(
+        &mut self,
+        now: f64,
+        from: NodeId,
+        attempt: AttemptId,
+        instruction: Instruction,
+    ) {
+        self.advance(now);
+        let held = self.position(attempt).map(|n| &self.entries[n].held);
+        match (instruction, held) {
+            (_, Some(held)) if held.asker != from => {}
+            (Instruction::Release, _) => self.release(attempt),
+            (Instruction::Offer { work, limit_s }, None) => {
+                self.consider(now, Held { id: attempt, asker: from, work, result: None }, limit_s);
+            }
+            (Instruction::Query, None) => self.send(from, attempt, Report::Unknown),
+            (Instruction::Query | Instruction::Offer { .. }, Some(held)) => {
+                if let Some(result) = held.result.clone() {
+                    self.send(from, attempt, result.map_or_else(Report::Failed, Report::Done));
+                }
+            }
+        }
+        self.dispatch(now);
+    }
+
+    pub fn handle_run(&mut self, now: f64, id: RunId, event: RunEvent) {
+        self.advance(now);
+        let is_it = |entry: &Entry| entry.run.as_ref().is_some_and(|run| run.id == id);
+        let Some(n) = self.entries.iter().position(is_it) else { return };
+        let Entry { held, run: Some(run), .. } = &mut self.entries[n] else { return };
+        match event {
+            RunEvent::Loaded => {
+                let load_s = run.loaded(now);
+                if let Some(model) = self.conditions.model(&held.work) {
+                    self.history.record_load(model, load_s);
+                }
+            }
+            RunEvent::Progress(progress) => run.advanced(now, progress),
+            RunEvent::Suspended if run.phase == Phase::Yielding => {
+                run.phase = Phase::Suspended { since: now };
+            }
+            RunEvent::Suspended => {}
+            RunEvent::Finished(result) => self.finish(now, n, result),
+        }
+        self.dispatch(now);
+    }
+
+    /// A worker has died. Its run, if it had one, is reported separately.
+    pub fn handle_worker_exit(&mut self, id: WorkerId) {
+        self.stop_worker(id);
+    }
+
+    /// Call at least once a second.
+    pub fn handle_tick(&mut self, now: f64) {
+        self.advance(now);
+        let is_stalled = |entry: &Entry| entry.run.as_ref().is_some_and(|run| run.is_stalled(now));
+        while let Some(n) = self.entries.iter().position(is_stalled) {
+            self.actions
+                .extend(self.entries[n].run.as_ref().map(|r| RunnerAction::Interrupt(r.id)));
+            let stalled = Failure::new(FailureKind::Crashed, "The engine stopped making progress.");
+            self.finish(now, n, Err(stalled));
+        }
+        self.unload(now);
+        self.dispatch(now);
+    }
+
+    pub fn poll_action(&mut self) -> Option<RunnerAction> {
+        self.actions.pop_front()
+    }
+
+    fn advance(&mut self, now: f64) {
+        if let Some(jump_s) = self.clock.advance(now) {
+            self.entries.iter_mut().filter_map(|e| e.run.as_mut()).for_each(|run| run.skip(jump_s));
+            self.resting.values_mut().for_each(|rest| rest.until += jump_s);
+        }
+    }
+
+    fn consider(&mut self, now: f64, held: Held, limit_s: Option<f64>) {
+        let (to, attempt) = (held.asker, held.id);
+        let mut turn_s = 0.0;
+        // An attempt whose model has gone is accepted, and fails with that message in its turn.
+        if let Some(model) = self.conditions.model(&held.work).map(|m| self.advertise(now, m)) {
+            let holdings = self.queue(now);
+            let fits = fits_beside(&model, self.conditions.free_memory_bytes, &holdings);
+            let slot =
+                Queue::new(&model, &holdings, 0.0).slot(to, &model, held.work.task.units(), fits);
+            let ready = self.conditions.standing == Standing::Ready && model.trouble.is_none();
+            let wait_s = if ready { slot.wait_s } else { NOT_SOON_S };
+            if limit_s.is_some_and(|limit_s| wait_s + slot.load_s + slot.run_s > limit_s) {
+                self.actions.push_back(RunnerAction::Delete(attempt));
+                return self.send(to, attempt, Report::Declined { wait_s });
+            }
+            turn_s = slot.turn_s;
+        }
+        turn_s += self.turn_s;
+        self.actions.push_back(RunnerAction::Save(Box::new(held.clone())));
+        let position = self.entries.partition_point(|entry| entry.turn_s <= turn_s);
+        self.entries.insert(position, Entry { held, turn_s, run: None });
+    }
+
+    fn release(&mut self, attempt: AttemptId) {
+        let Some(n) = self.position(attempt) else { return };
+        match &mut self.entries[n].run {
+            Some(run) if run.released => {}
+            Some(run) => {
+                run.released = true;
+                self.actions.push_back(RunnerAction::Interrupt(run.id));
+            }
+            None => {
+                self.entries.remove(n);
+                self.actions.push_back(RunnerAction::Delete(attempt));
+            }
+        }
+    }
+
+    fn finish(&mut self, now: f64, n: usize, mut result: Result<Outcome, Failure>) {
+        let run = self.entries[n].run.take();
+        let held = &self.entries[n].held;
+        let (to, attempt, work) = (held.asker, held.id, held.work.clone());
+        if let Some(run) = run {
+            self.learn(now, &work, &run, &result);
+            if let Ok(outcome) = &mut result {
+                outcome.busy_s = run.busy_s(now);
+            }
+            let crashed = result.as_ref().is_err_and(|f| f.kind == FailureKind::Crashed);
+            match self.workers.iter_mut().find(|worker| Some(worker.id) == run.worker) {
+                Some(&mut Worker { id, .. }) if crashed || run.phase == Phase::Loading => {
+                    self.stop_worker(id);
+                }
+                Some(worker) => worker.used_at = now,
+                None => {}
+            }
+            if run.released {
+                return self.release(attempt);
+            }
+        }
+        self.entries[n].held.result = Some(result.clone());
+        self.actions.push_back(RunnerAction::Save(Box::new(self.entries[n].held.clone())));
+        self.send(to, attempt, result.map_or_else(Report::Failed, Report::Done));
+    }
+
+    fn learn(&mut self, now: f64, work: &Work, run: &Run, result: &Result<Outcome, Failure>) {
+        let key = (work.engine.clone(), work.model.clone());
+        match result {
+            Ok(_) => drop(self.resting.remove(&key)),
+            // Taken away for being slow: it needed at least this long, and must not look quick again.
+            Err(_) if run.released && run.is_overdue(now) => {}
+            Err(failure) if run.released || failure.kind == FailureKind::BadInput => return,
+            Err(failure) => {
+                // A broken engine has an empty queue, and would otherwise look the least busy.
+                let failures = self.resting.get(&key).map_or(0, |rest| rest.failures) + 1;
+                let until = now + 2f64.powi(failures - 1).min(LONGEST_REST_S);
+                self.resting.insert(key, Rest { failures, until, cause: failure.message.clone() });
+                return;
+            }
+        }
+        if let Some(model) = self.conditions.model(work) {
+            self.history.record_run(model, work.task.units(), run.run_s(now));
+            self.actions.push_back(RunnerAction::SaveHistory(self.history.clone()));
+        }
+    }
+
+    fn advertise(&self, now: f64, model: &Installed) -> ModelAdvert {
+        let rest = self.resting.iter().find(|((engine, id), rest)| {
+            *engine == model.engine.name && *id == model.info.id && now < rest.until
+        });
+        ModelAdvert {
+            info: model.info.clone(),
+            engine: model.engine.clone(),
+            loaded: self.workers.iter().any(|worker| worker.digest == model.info.digest),
+            pace: self.history.pace(model, self.conditions.gflops),
+            trouble: model.trouble.clone().or(rest.map(|(_, rest)| rest.cause.clone())),
+        }
+    }
+
+    fn cost_s(&self, work: &Work, warm: bool) -> f64 {
+        self.conditions.model(work).map_or(0.0, |model| {
+            let pace = self.history.pace(model, self.conditions.gflops);
+            pace.run_s(work.task.units()) + if warm { 0.0 } else { pace.load_s }
+        })
+    }
+
+    fn running_on<'a>(&'a self, engine: &'a str) -> impl Iterator<Item = &'a Run> {
+        let on_engine = self.entries.iter().filter(move |entry| entry.held.work.engine == engine);
+        on_engine.filter_map(|entry| entry.run.as_ref())
+    }
+
+    fn position(&self, attempt: AttemptId) -> Option<usize> {
+        self.entries.iter().position(|entry| entry.held.id == attempt)
+    }
+
+    fn send(&mut self, to: NodeId, attempt: AttemptId, report: Report) {
+        self.actions.push_back(RunnerAction::Send { to, attempt, report });
+    }
+}
+
+impl Conditions {
+    fn model(&self, work: &Work) -> Option<&Installed> {
+        self.models.iter().find(|Installed { info, engine, .. }| {
+            engine.name == work.engine && info.id == work.model && info.digest == work.digest
+        })
+    }
+}
