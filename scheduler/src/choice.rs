@@ -69,5 +69,6 @@ fn patience_s(task: &Task) -> f64 {
     match task {
         Task::Transcribe(task) => (task.duration_s / 2.0).max(20.0),
         Task::Image(_) => 120.0,
+        Task::Speak(_) => task.units().max(10.0),
     }
 }

@@ -22,7 +22,7 @@ pub use model::{ImageDefaults, Kind, ModelInfo};
 pub use name::{ComputerName, FileName, InvalidName};
 pub use request::{Answer, Control, Instruction, JobMessage, Outcome, Report, Request, Work};
 pub use task::{
-    Failure, FailureKind, ImageTask, Progress, Segment, Task, TranscribeTask, Transcript,
+    Failure, FailureKind, ImageTask, Progress, Segment, SpeakTask, Task, TranscribeTask, Transcript,
 };
 pub use units::{Bytes, Seconds};
 

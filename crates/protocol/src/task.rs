@@ -10,6 +10,7 @@ use crate::Kind;
 pub enum Task {
     Transcribe(TranscribeTask),
     Image(ImageTask),
+    Speak(SpeakTask),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,6 +37,17 @@ pub struct ImageTask {
     /// Picture `n`, counting from 0, uses `seed + n`.
     pub seed: u64,
     pub count: u32,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SpeakTask {
+    pub text: String,
+    /// The engine's own default when absent.
+    pub voice: Option<String>,
+    /// 1 is the voice's natural pace.
+    pub speed: f32,
+    /// The extension of the file to make: "wav", "mp3", "opus", "flac" or "aac".
+    pub format: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -84,12 +96,14 @@ pub enum FailureKind {
 
 /// Decoding a picture costs about as much as this many denoising steps.
 const DECODE_STEPS: f64 = 3.0;
+const CHARACTERS_PER_S: f64 = 15.0;
 
 impl Task {
     pub fn kind(&self) -> Kind {
         match self {
             Self::Transcribe(_) => Kind::Transcribe,
             Self::Image(_) => Kind::Image,
+            Self::Speak(_) => Kind::Speak,
         }
     }
 
@@ -98,6 +112,7 @@ impl Task {
     pub fn units(&self) -> f64 {
         match self {
             Self::Transcribe(task) => task.duration_s,
+            Self::Speak(task) => task.text.chars().count() as f64 / CHARACTERS_PER_S,
             Self::Image(task) => {
                 let area = f64::from(task.width) * f64::from(task.height) / (512.0 * 512.0);
                 let passes = f64::from(task.steps) * if task.guidance > 1.0 { 2.0 } else { 1.0 };

@@ -218,6 +218,7 @@ impl Choice<'_> {
 
 fn output_bytes(task: &Task) -> f64 {
     match task {
+        Task::Speak(_) => task.units() * 44e3,
         Task::Transcribe(task) => task.duration_s * 20.0,
         Task::Image(task) => f64::from(task.width) * f64::from(task.height) * 1.5,
     }
