@@ -1,0 +1,43 @@
+//! Between candle's tensors and the plain memory that processor kernels work on.
+
+use candle_core::{CpuStorage, DType, Result, Storage, Tensor, bail};
+use ndarray::{ArrayView2, ShapeBuilder};
+
+/// Whether this crate's own kernels handle `tensor`. Any other goes to candle's operations.
+pub fn is_native(tensor: &Tensor) -> bool {
+    tensor.device().is_cpu() && tensor.dtype() == DType::F32
+}
+
+/// Lends `read` a native tensor as a matrix: its last dimension by all the others. Rows are
+/// contiguous, and a slice of the last dimension is not copied.
+pub fn with_rows<T>(tensor: &Tensor, read: impl FnOnce(ArrayView2<f32>) -> T) -> Result<T> {
+    if tensor.rank() == 0 || tensor.elem_count() == 0 {
+        bail!("a tensor of shape {:?} has no rows", tensor.shape());
+    }
+    let Some(stride) = row_stride(tensor.dims(), tensor.stride()) else {
+        return with_rows(&tensor.force_contiguous()?, read);
+    };
+    let (storage, layout) = tensor.storage_and_layout();
+    let Storage::Cpu(CpuStorage::F32(values)) = &*storage else {
+        bail!("expected f32 on the processor, not {:?} on {:?}", tensor.dtype(), tensor.device());
+    };
+    let columns = tensor.dims()[tensor.rank() - 1];
+    let shape = (tensor.elem_count() / columns, columns).strides((stride, 1));
+    let rows = ArrayView2::from_shape(shape, &values[layout.start_offset()..]);
+    Ok(read(rows.map_err(candle_core::Error::wrap)?))
+}
+
+/// The distance between rows, if they are contiguous and evenly spaced.
+fn row_stride(dims: &[usize], strides: &[usize]) -> Option<usize> {
+    let mut axes = dims.iter().copied().zip(strides.iter().copied()).rev();
+    let (columns, _) = axes.next().filter(|&(columns, step)| step == 1 || columns == 1)?;
+    let mut axes = axes.filter(|&(len, _)| len > 1);
+    let Some((mut rows, stride)) = axes.next() else { return Some(columns) };
+    for (len, step) in axes {
+        if step != rows * stride {
+            return None;
+        }
+        rows *= len;
+    }
+    Some(stride)
+}
