@@ -1,0 +1,143 @@
+//! From a prompt, and perhaps a picture, to pixels.
+//!
+//! Between the networks, latents are `f32` on the processor. They are small, and rounding them to
+//! half precision at every step would add up.
+
+use candle_core::{DType, Device, Tensor};
+use covey_protocol::ImageTask;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::OnProgress;
+use super::autoencoder::{Autoencoder, Encoded};
+use super::clip::TextEncoder;
+use super::folder::Folder;
+use super::noise::Noise;
+use super::sampler::{Sampler, Step};
+use super::tokenizer::{Tokenizer, Tokens};
+use super::unet::{LATENT_CHANNELS, Unet};
+use crate::{Error, Result};
+
+pub struct Pipeline {
+    tokenizer: Tokenizer,
+    text_encoder: TextEncoder,
+    unet: Unet,
+    autoencoder: Autoencoder,
+    sampler: Sampler,
+    device: Device,
+    dtype: DType,
+}
+
+/// What all the pictures of one job share.
+pub struct Plan {
+    pub steps: Vec<Step>,
+    pub text: Tensor,
+    /// The text to steer away from, and how strongly.
+    guidance: Option<(Tensor, f64)>,
+    source: Option<Encoded>,
+    latent_shape: (usize, usize, usize),
+}
+
+impl Pipeline {
+    pub fn load(folder: &Folder) -> Result<Self> {
+        let classes = ["StableDiffusionPipeline", "StableDiffusionImg2ImgPipeline"];
+        folder.config::<IgnoredAny>("model_index.json", &json!({ "_class_name": classes }))?;
+        Ok(Self {
+            sampler: Sampler::load(folder)?,
+            unet: Unet::load(folder)?,
+            autoencoder: Autoencoder::load(folder)?,
+            text_encoder: TextEncoder::load(folder)?,
+            tokenizer: Tokenizer::load(&folder.path.join("tokenizer"))?,
+            device: folder.device.clone(),
+            dtype: folder.dtype,
+        })
+    }
+
+    pub fn tokenize(&self, text: &str) -> Result<Tokens> {
+        self.tokenizer.encode(text, self.text_encoder.length())
+    }
+
+    /// `source` is the pixels to start from, at the task's size. `progress` follows their encoding.
+    pub fn plan(
+        &self,
+        task: &ImageTask,
+        source: Option<&Tensor>,
+        progress: OnProgress,
+    ) -> Result<Plan> {
+        let encode = |text| self.text_encoder.encode(&self.tokenize(text)?.ids);
+        let guidance = (task.guidance > 1.0).then(|| encode(&task.negative_prompt)).transpose()?;
+        let source = source.map(|pixels| -> Result<_> {
+            let Encoded { mean, deviation } =
+                self.autoencoder.encode(self.send(pixels)?, progress)?;
+            Ok(Encoded { mean: fetch(&mean)?, deviation: fetch(&deviation)? })
+        });
+        let source = source.transpose()?;
+        let reduced = |side: u32| side as usize / self.autoencoder.reduction();
+        Ok(Plan {
+            steps: self
+                .sampler
+                .steps(task.steps, if source.is_some() { task.strength } else { 1.0 }),
+            text: encode(&task.prompt)?,
+            guidance: guidance.map(|negative| (negative, task.guidance.into())),
+            source,
+            latent_shape: (reduced(task.height), reduced(task.width), LATENT_CHANNELS),
+        })
+    }
+
+    /// The latent before the first step.
+    pub fn start(&self, plan: &Plan, seed: u64) -> Result<Tensor> {
+        let (mut noise, first) = (Noise::new(seed), plan.steps[0]);
+        let mut draw = || noise.draw(plan.latent_shape);
+        Ok(match &plan.source {
+            None => (draw()? * self.sampler.starting_scale(first))?,
+            Some(Encoded { mean, deviation }) => {
+                let clean = (mean + (deviation * draw()?)?)?;
+                (clean + (draw()? * first.sigma)?)?
+            }
+        })
+    }
+
+    pub fn denoise(
+        &self,
+        plan: &Plan,
+        step: Step,
+        latent: &Tensor,
+        progress: OnProgress,
+    ) -> Result<Tensor> {
+        let input = self.send(&(latent / step.deviation())?)?;
+        let passes = if plan.guidance.is_some() { 2.0 } else { 1.0 };
+        let mut predict = |text, pass: f32| {
+            let mut progress = |done| progress((pass + done) / passes);
+            fetch(&self.unet.forward(&input, step.timestep, text, &mut progress)?)
+        };
+        let mut prediction = predict(&plan.text, 0.0)?;
+        if let Some((negative, strength)) = &plan.guidance {
+            let unwanted = predict(negative, 1.0)?;
+            prediction = (((prediction - &unwanted)? * *strength)? + unwanted)?;
+        }
+        self.sampler.advance(step, latent, prediction)
+    }
+
+    /// Gives `[height, width, 3]`, from -1 to 1.
+    pub fn decode(&self, latent: &Tensor, progress: OnProgress) -> Result<Tensor> {
+        let pixels = fetch(&self.autoencoder.decode(&self.send(latent)?, progress)?)?;
+        Ok(pixels.clamp(-1.0_f32, 1.0_f32)?)
+    }
+
+    fn send(&self, tensor: &Tensor) -> Result<Tensor> {
+        Ok(tensor.to_dtype(self.dtype)?.to_device(&self.device)?)
+    }
+}
+
+/// Brings a network's output back, and refuses one that would end as a black picture.
+fn fetch(output: &Tensor) -> Result<Tensor> {
+    let output = output.to_device(&Device::Cpu)?.to_dtype(DType::F32)?;
+    if !output.sum_all()?.to_scalar::<f32>()?.is_finite() {
+        return Err(Error::Model(
+            "The model gave values that are not numbers (NaN), so there is no picture. Its files \
+             may be damaged: remove the model and install it again."
+                .to_owned(),
+        ));
+    }
+    Ok(output)
+}
