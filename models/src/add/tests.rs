@@ -36,6 +36,16 @@ fn a_file_stands_for_its_model_and_unused_files_do_not_count() {
 }
 
 #[test]
+fn a_tokenizer_may_be_one_file() {
+    let (_temp, store, folder) = setup();
+    stand_in::stable_diffusion(&folder, "leading");
+    fs::remove_file(folder.join("tokenizer/vocab.json")).unwrap();
+    assert!(store.add(&folder, None).unwrap_err().to_string().contains("no tokenizer/vocab.json"));
+    stand_in::write(&folder, "tokenizer/tokenizer.json", b"{}");
+    assert_eq!(store.add(&folder, None).unwrap().info.kind, Kind::Image);
+}
+
+#[test]
 fn the_catalog_downloads_exactly_the_files_that_are_used() {
     let (_temp, _, folder) = setup();
     stand_in::whisper(&folder.join("transcribe"), 100);

@@ -69,8 +69,13 @@ pub(super) fn recognise(folder: &mut Folder<'_>) -> Result<Option<Recognised>, M
 }
 
 fn tokenizer(folder: &mut Folder<'_>) -> Result<(), ModelError> {
-    folder.require("tokenizer/vocab.json")?;
-    folder.require("tokenizer/merges.txt")?;
+    // transformers 5 saves one file in place of the published pair.
+    if !folder.has("tokenizer/vocab.json") && folder.has("tokenizer/tokenizer.json") {
+        folder.require("tokenizer/tokenizer.json")?;
+    } else {
+        folder.require("tokenizer/vocab.json")?;
+        folder.require("tokenizer/merges.txt")?;
+    }
     for file in ["tokenizer/tokenizer_config.json", "tokenizer/special_tokens_map.json"] {
         if folder.has(file) {
             folder.require(file)?;
