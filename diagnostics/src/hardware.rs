@@ -30,11 +30,12 @@ fn processor() -> Option<String> {
     Some(plain_brand(system.cpus().first()?.brand())).filter(|brand| !brand.is_empty())
 }
 
-/// Drops the trademark signs and the clock speed.
+/// Drops the trademark signs, the clock speed and the number of cores.
 fn plain_brand(brand: &str) -> String {
     let brand = brand.replace("(R)", "").replace("(TM)", "");
     let words = brand.split_whitespace().take_while(|&word| word != "@");
-    words.filter(|&word| word != "CPU").collect::<Vec<_>>().join(" ")
+    let is_clutter = |word: &str| matches!(word, "CPU" | "Processor") || word.ends_with("-Core");
+    words.filter(|word| !is_clutter(word)).collect::<Vec<_>>().join(" ")
 }
 
 #[cfg(test)]
@@ -51,6 +52,7 @@ mod tests {
     #[test]
     fn brands_lose_their_clutter() {
         assert_eq!(plain_brand("Intel(R) Core(TM) i7-8700 CPU @ 3.20GHz"), "Intel Core i7-8700");
+        assert_eq!(plain_brand("AMD Ryzen 9 7950X 16-Core Processor  "), "AMD Ryzen 9 7950X");
         assert_eq!(plain_brand("Apple M2 Ultra"), "Apple M2 Ultra");
     }
 }

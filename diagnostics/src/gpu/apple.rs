@@ -16,3 +16,9 @@ pub(super) fn probe() -> Vec<Gpu> {
         })
         .collect()
 }
+
+/// The "Device Utilization %" that the driver publishes.
+pub(super) fn loads() -> Vec<f32> {
+    let Ok(gpus) = sysinfo::Gpus::new_with_refreshed_list() else { return Vec::new() };
+    gpus.iter().filter_map(|gpu| Some(gpu.usage()? / 100.0)).collect()
+}
