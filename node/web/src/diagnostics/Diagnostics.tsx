@@ -1,0 +1,33 @@
+import type { Overview } from "../api/types";
+import { count } from "../format";
+import { Section } from "../ui/Section";
+import { Computers } from "./Computers";
+import { Jobs } from "./Jobs";
+import { ModelTable } from "./ModelTable";
+import { isUnfinished } from "./states";
+
+export function Diagnostics({ overview }: { overview: Overview }) {
+  const { computers, jobs, models } = overview;
+  const online = computers.filter((computer) => computer.online).length;
+  const unfinished = jobs.filter(isUnfinished).length;
+  return (
+    <>
+      <div>
+        <h1>Diagnostics</h1>
+        <p class="quiet">
+          {online} of {count(computers.length, "computer")} online ·{" "}
+          {unfinished ? `${count(unfinished, "job")} under way` : "nothing running"}
+        </p>
+      </div>
+      <Section title="Computers">
+        <Computers computers={computers} />
+      </Section>
+      <Section title="Jobs">
+        <Jobs jobs={jobs} />
+      </Section>
+      <Section title="What can run where">
+        <ModelTable models={models} computers={computers} />
+      </Section>
+    </>
+  );
+}
