@@ -4,6 +4,7 @@ mod device;
 mod error;
 mod stable_diffusion;
 mod weights;
+mod whisper;
 
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -53,7 +54,7 @@ pub fn load(folder: &Path) -> Result<Box<dyn Engine>, Failure> {
     Ok(Box::new(OnComputeThreads(engine)))
 }
 
-const FAMILIES: &[Family] = &[stable_diffusion::FAMILY];
+const FAMILIES: &[Family] = &[whisper::FAMILY, stable_diffusion::FAMILY];
 
 struct Family {
     name: &'static str,
