@@ -1,25 +1,27 @@
 //! The client, which follows redirects itself so that it sees every hop.
 
+use std::io;
+use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::header::{LOCATION, RANGE};
-use reqwest::{Client, Method, StatusCode, Url, redirect};
+use reqwest::header::LOCATION;
+use reqwest::{Client, ClientBuilder, StatusCode, Url, redirect};
 
-use crate::OutboundError;
+use crate::network::{self, Lookup, Resolver};
+use crate::{OutboundError, Place, Request};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-/// A transfer may take any time, as long as it is never silent for this long.
-const STALL_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: usize = 10;
 
-/// The way out to the internet. Clones share their connections.
+/// The way to every HTTP server. Clones share their connections.
 #[derive(Clone)]
 pub struct Outbound {
-    /// Built on first use: reading the system's certificates takes time and can fail, and a node
-    /// that stays offline never needs them.
-    client: Arc<OnceLock<Client>>,
+    /// One for each [`Place`], built on first use: reading the system's certificates takes time
+    /// and can fail, and a node that stays offline never needs them.
+    clients: Arc<[OnceLock<Client>; 2]>,
+    lookup: Option<Lookup>,
     record: Arc<dyn Fn(Departure) + Send + Sync>,
 }
 
@@ -33,23 +35,35 @@ pub struct Departure {
     pub purpose: String,
 }
 
-#[derive(Clone)]
-pub struct Request<'a> {
-    method: Method,
-    url: Url,
-    purpose: &'a str,
-    token: Option<&'a str>,
-    first_byte: u64,
-    stays_on_origin: bool,
-}
-
 /// An answer of any status, whose body has not been read yet.
 #[derive(Debug)]
-pub struct Response(reqwest::Response);
+pub struct Response {
+    inner: reqwest::Response,
+    patience: Option<Duration>,
+}
 
 impl Outbound {
     pub fn new(record: impl Fn(Departure) + Send + Sync + 'static) -> Self {
-        Self { client: Arc::default(), record: Arc::new(record) }
+        Self { clients: Arc::default(), lookup: None, record: Arc::new(record) }
+    }
+
+    /// Finds addresses with `lookup` alone: not through the system, and so not through its proxy.
+    pub fn resolving_with(
+        self,
+        lookup: impl Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { clients: Arc::default(), lookup: Some(Arc::new(lookup)), ..self }
+    }
+
+    /// Where the URL's host is at present, judged by every address that it has. Nothing is dialled.
+    pub async fn locate(&self, url: &Url) -> Result<Place, OutboundError> {
+        let host = host_of(url);
+        match network::resolve(self.lookup.clone(), host).await {
+            Ok(addresses) => Ok(Place::of(host, &addresses)),
+            Err(error) => {
+                Err(OutboundError::Unreachable { host: host.into(), cause: error.to_string() })
+            }
+        }
     }
 
     pub async fn send(&self, request: Request<'_>) -> Result<Response, OutboundError> {
@@ -57,9 +71,7 @@ impl Outbound {
         for _ in 0..=MAX_REDIRECTS {
             let response = self.send_hop(&request, &url).await?;
             match response.redirect_target()? {
-                Some(next) if !request.stays_on_origin || request.has_origin_of(&next) => {
-                    url = next
-                }
+                Some(next) if request.follows(&next) => url = next,
                 _ => return Ok(response),
             }
         }
@@ -67,95 +79,110 @@ impl Outbound {
     }
 
     async fn send_hop(&self, request: &Request<'_>, url: &Url) -> Result<Response, OutboundError> {
-        let mut hop = self.client()?.request(request.method.clone(), url.clone());
-        if let Some(token) = request.token.filter(|_| request.has_origin_of(url)) {
-            hop = hop.bearer_auth(token);
+        let host = host_of(url);
+        let hop = request.hop(self.client(request.place)?, url).await?;
+        if request.place == Place::Outside {
+            (self.record)(Departure {
+                host: host.into(),
+                url: url.origin().ascii_serialization() + url.path(),
+                purpose: request.purpose.into(),
+            });
+        } else if let Some(address) = network::literal(host)
+            && Place::of(host, &[address]) == Place::Outside
+        {
+            // The resolver guards names, but never sees an address that is spelt out.
+            return Err(OutboundError::Outside { host: host.into() });
         }
-        if request.first_byte > 0 {
-            hop = hop.header(RANGE, format!("bytes={}-", request.first_byte));
-        }
-        (self.record)(Departure {
-            host: host_of(url).into(),
-            url: url.origin().ascii_serialization() + url.path(),
-            purpose: request.purpose.into(),
-        });
-        hop.send().await.map(Response).map_err(|error| OutboundError::transfer(host_of(url), error))
+        let inner = transfer(host, request.patience, hop.send()).await?;
+        Ok(Response { inner, patience: request.patience })
     }
 
-    fn client(&self) -> Result<&Client, OutboundError> {
-        if let Some(client) = self.client.get() {
+    fn client(&self, place: Place) -> Result<&Client, OutboundError> {
+        let slot = &self.clients[place as usize];
+        if let Some(client) = slot.get() {
             return Ok(client);
         }
         // This fails only if a provider is already installed, which serves as well.
         #[allow(deprecated, reason = "ring builds everywhere with only a C compiler")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::builder()
+        let client = self.builder(place).build().or_else(|error| match place {
+            // A container may have no certificates at all, and plain HTTP needs none.
+            Place::Inside => self.builder(place).tls_certs_only([]).build(),
+            Place::Outside => Err(error),
+        });
+        let client = client.map_err(OutboundError::setup)?;
+        Ok(slot.get_or_init(|| client))
+    }
+
+    fn builder(&self, place: Place) -> ClientBuilder {
+        let inside_only = place == Place::Inside;
+        let builder = Client::builder()
             .user_agent(concat!("covey/", env!("CARGO_PKG_VERSION")))
             .redirect(redirect::Policy::none())
             .connect_timeout(CONNECT_TIMEOUT)
-            .read_timeout(STALL_TIMEOUT)
-            .build()
-            .map_err(OutboundError::setup)?;
-        Ok(self.client.get_or_init(|| client))
-    }
-}
-
-impl<'a> Request<'a> {
-    pub fn get(url: Url, purpose: &'a str) -> Self {
-        let method = Method::GET;
-        Self { method, url, purpose, token: None, first_byte: 0, stays_on_origin: false }
-    }
-
-    pub fn head(url: Url, purpose: &'a str) -> Self {
-        Self { method: Method::HEAD, ..Self::get(url, purpose) }
-    }
-
-    /// Sends a bearer token, to the URL's own scheme, host and port only.
-    pub fn token(self, token: Option<&'a str>) -> Self {
-        Self { token, ..self }
-    }
-
-    /// Asks for the body from this byte on. A server may ignore that, and then answers 200, not 206.
-    pub fn starting_at(self, first_byte: u64) -> Self {
-        Self { first_byte, ..self }
-    }
-
-    /// Returns a redirect to another server as the answer, instead of following it.
-    pub fn staying_on_origin(self) -> Self {
-        Self { stays_on_origin: true, ..self }
-    }
-
-    fn has_origin_of(&self, url: &Url) -> bool {
-        self.url.origin() == url.origin()
+            .dns_resolver(Resolver { lookup: self.lookup.clone(), inside_only });
+        match place {
+            // Connecting is cheap here, and a kept connection may be closed just as it is reused.
+            Place::Inside => builder.no_proxy().pool_max_idle_per_host(0),
+            Place::Outside if self.lookup.is_some() => builder.no_proxy(),
+            Place::Outside => builder,
+        }
     }
 }
 
 impl Response {
     pub fn status(&self) -> StatusCode {
-        self.0.status()
+        self.inner.status()
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.0.headers().get(name)?.to_str().ok()
+        self.inner.headers().get(name)?.to_str().ok()
     }
 
     /// The host that answered, after any redirects.
     pub fn host(&self) -> &str {
-        host_of(self.0.url())
+        host_of(self.inner.url())
     }
 
     /// The next piece of the body, or `None` at its end.
     pub async fn chunk(&mut self) -> Result<Option<Bytes>, OutboundError> {
-        self.0.chunk().await.map_err(|error| OutboundError::transfer(self.host(), error))
+        let host = self.host().to_owned();
+        transfer(&host, self.patience, self.inner.chunk()).await
+    }
+
+    /// The whole body, unless it is longer than `limit` bytes.
+    pub async fn read(mut self, limit: usize) -> Result<Vec<u8>, OutboundError> {
+        let mut body = Vec::new();
+        while let Some(chunk) = self.chunk().await? {
+            if body.len() + chunk.len() > limit {
+                return Err(OutboundError::TooLarge { host: self.host().into(), limit });
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
     }
 
     fn redirect_target(&self) -> Result<Option<Url>, OutboundError> {
         let location = self.header(LOCATION.as_str()).filter(|_| self.status().is_redirection());
         let Some(location) = location else { return Ok(None) };
-        follow(self.0.url(), location)
+        follow(self.inner.url(), location)
             .map(Some)
             .map_err(|problem| OutboundError::Redirect { host: self.host().into(), problem })
     }
+}
+
+async fn transfer<T>(
+    host: &str,
+    patience: Option<Duration>,
+    step: impl Future<Output = reqwest::Result<T>>,
+) -> Result<T, OutboundError> {
+    let result = match patience {
+        Some(patience) => tokio::time::timeout(patience, step).await,
+        None => Ok(step.await),
+    };
+    result
+        .map_err(|_| OutboundError::Stalled { host: host.into() })?
+        .map_err(|error| OutboundError::transfer(host, error))
 }
 
 fn follow(from: &Url, location: &str) -> Result<Url, &'static str> {

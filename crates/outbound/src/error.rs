@@ -17,6 +17,12 @@ pub enum OutboundError {
     Invalid { host: String, cause: String },
     #[error("{host} redirected the request {problem}.")]
     Redirect { host: String, problem: &'static str },
+    #[error("{host} has an address outside your own network, so nothing was sent to it.")]
+    Outside { host: String },
+    #[error("{host} answered with more than {} MB.", limit / 1_000_000)]
+    TooLarge { host: String, limit: usize },
+    #[error("The file to send could not be read: {0}.")]
+    Upload(std::io::Error),
 }
 
 impl OutboundError {
@@ -26,13 +32,15 @@ impl OutboundError {
     }
 
     pub(crate) fn setup(error: reqwest::Error) -> Self {
-        Self::Setup { cause: root_cause(&error) }
+        Self::Setup { cause: root_cause(&error).to_string() }
     }
 
     pub(crate) fn transfer(host: &str, error: reqwest::Error) -> Self {
         let error = error.without_url();
-        let (host, cause) = (host.to_owned(), root_cause(&error));
-        if error.is_builder() {
+        let (host, cause) = (host.to_owned(), root_cause(&error).to_string());
+        if let Some(Self::Outside { .. }) = root_cause(&error).downcast_ref() {
+            Self::Outside { host }
+        } else if error.is_builder() {
             Self::Invalid { host, cause }
         } else if error.is_connect() {
             Self::Unreachable { host, cause }
@@ -44,9 +52,9 @@ impl OutboundError {
     }
 }
 
-fn root_cause(mut error: &dyn Error) -> String {
+fn root_cause<'a>(mut error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     while let Some(source) = error.source() {
         error = source;
     }
-    error.to_string()
+    error
 }
