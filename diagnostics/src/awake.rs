@@ -52,7 +52,13 @@ mod system {
         &[
             &["systemd-inhibit", "--what=idle", "--who=Covey", "--why=Running a job"],
             // GNOME keeps an idle timer of its own.
-            &["gnome-session-inhibit", "--inhibit", "suspend", "--reason", "Covey is running a job"],
+            &[
+                "gnome-session-inhibit",
+                "--inhibit",
+                "suspend",
+                "--reason",
+                "Covey is running a job",
+            ],
         ]
     };
 
@@ -109,7 +115,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let pipe = folder.path().join("held");
         assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
-        let script = format!("exec 3>'{}'; echo \"$0\" >&3; \"$0\"; echo early >&3", pipe.display());
+        let script =
+            format!("exec 3>'{}'; echo \"$0\" >&3; \"$0\"; echo early >&3", pipe.display());
         let guard = KeepAwake::by(move |released| {
             system::hold_with(&[&["not-installed-here"], &["sh", "-c", &script]], released);
         });
