@@ -1,10 +1,10 @@
 //! Pictures: `images/generations`, or `images/edits` when the job starts from one.
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
-use covey_media::picture::{Picture, PictureError};
+use covey_media::picture::{self, Picture, PictureError};
 use covey_outbound::{Request, Upload};
 use covey_protocol::{Failure, FailureKind, ImageTask, Outcome};
 use serde::Deserialize;
@@ -18,6 +18,8 @@ use crate::refusal::Trouble;
 const SD_SERVER: &str = "sd-cpp-local";
 const MAX_SCHEDULE: f64 = 1000.0;
 const PICTURE: &str = "a picture";
+const PNG_START: &[u8] = b"\x89PNG";
+const PNG_END: &[u8] = b"IEND\xae\x42\x60\x82";
 
 /// OpenAI's API has no such settings, so these are the names that other servers have given them:
 /// diffusers' own, and LocalAI's `step`.
@@ -149,19 +151,25 @@ fn decode(text: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD_NO_PAD.decode(encoded.trim_end().trim_end_matches('=')).ok()
 }
 
-/// Returns the picture's size. A PNG is checked but kept as it came, with its transparency and text.
+/// Returns the picture's size. A whole PNG is kept as it came, with its transparency and text.
 async fn save_as_png(bytes: Vec<u8>, path: PathBuf) -> Result<(u32, u32), Trouble> {
     off_thread(move || {
-        let mut file = NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-        file.write_all(&bytes)?;
-        let picture = Picture::read(file.path()).map_err(|_| Trouble::garbled(PICTURE, &[]))?;
-        if bytes.starts_with(b"\x89PNG") {
-            drop(file);
-            std::fs::write(path, bytes)?;
+        fs::write(&path, &bytes)?;
+        let size = if bytes.starts_with(PNG_START) && bytes.ends_with(PNG_END) {
+            picture::dimensions(&path)
         } else {
-            picture.write_png(&path, &[])?;
-        }
-        Ok(picture.dimensions())
+            Picture::read(&path).and_then(|picture| {
+                picture.write_png(&path, &[])?;
+                Ok(picture.dimensions())
+            })
+        };
+        size.map_err(|error| {
+            let _ = fs::remove_file(&path);
+            match error {
+                PictureError::Io(error) => Trouble::Disk(error),
+                _ => Trouble::garbled(PICTURE, &[]),
+            }
+        })
     })
     .await
 }

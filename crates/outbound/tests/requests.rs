@@ -68,6 +68,37 @@ async fn a_silent_server_times_out() {
     assert!(matches!(request.await.unwrap(), Err(OutboundError::Stalled { .. })));
 }
 
+#[tokio::test]
+async fn a_body_is_read_only_up_to_its_limit() {
+    let url = serve(echo("range")).await.join("echo").unwrap();
+    let read = async |limit| {
+        recording().0.send(Request::get(url.clone(), "Test")).await?.read(limit).await
+    };
+    assert_eq!(read(4).await.unwrap(), b"none");
+    assert!(matches!(read(3).await, Err(OutboundError::TooLarge { .. })));
+}
+
+/// Proxies are set by the environment, so the test runs a second time inside one that has a proxy.
+#[tokio::test]
+async fn a_request_that_stays_inside_avoids_the_proxy_and_is_not_recorded() {
+    const NAME: &str = "a_request_that_stays_inside_avoids_the_proxy_and_is_not_recorded";
+    let Ok(server) = std::env::var("COVEY_TEST_SERVER") else {
+        let saying = |word: &'static str| Router::new().fallback(get(word));
+        let mut again = tokio::process::Command::new(std::env::current_exe().unwrap());
+        again.args(["--exact", NAME]).env_remove("NO_PROXY").env_remove("no_proxy");
+        again.env("COVEY_TEST_SERVER", serve(saying("server")).await.as_str());
+        again.env("HTTP_PROXY", serve(saying("proxy")).await.as_str());
+        let report = String::from_utf8(again.output().await.unwrap().stdout).unwrap();
+        assert!(report.contains("ok. 1 passed"), "{report}");
+        return;
+    };
+    let (outbound, departures) = recording();
+    let request = Request::get(server.parse().unwrap(), "Test");
+    assert_eq!(text(&outbound, request.clone().staying_inside()).await, "server");
+    assert_eq!(*departures.lock().unwrap(), []);
+    assert_eq!(text(&outbound, request).await, "proxy");
+}
+
 fn recording() -> (Outbound, Arc<Mutex<Vec<Departure>>>) {
     let departures = Arc::new(Mutex::new(Vec::new()));
     let log = Arc::clone(&departures);
@@ -75,12 +106,8 @@ fn recording() -> (Outbound, Arc<Mutex<Vec<Departure>>>) {
 }
 
 async fn text(outbound: &Outbound, request: Request<'_>) -> String {
-    let mut response = outbound.send(request).await.unwrap();
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.unwrap() {
-        body.extend(chunk);
-    }
-    String::from_utf8(body).unwrap()
+    let body = outbound.send(request).await.unwrap().read(usize::MAX).await;
+    String::from_utf8(body.unwrap()).unwrap()
 }
 
 /// `/echo` answers with the value of one header of the request.
