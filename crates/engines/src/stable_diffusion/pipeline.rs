@@ -42,12 +42,18 @@ impl Pipeline {
     pub fn load(folder: &Folder) -> Result<Self> {
         let classes = ["StableDiffusionPipeline", "StableDiffusionImg2ImgPipeline"];
         folder.config::<IgnoredAny>("model_index.json", &json!({ "_class_name": classes }))?;
+        let sampler = Sampler::load(folder)?;
+        let tokenizer = Tokenizer::load(&folder.path.join("tokenizer"))?;
+        let (unet, (text_encoder, autoencoder)) = rayon::join(
+            || Unet::load(folder),
+            || rayon::join(|| TextEncoder::load(folder), || Autoencoder::load(folder)),
+        );
         Ok(Self {
-            sampler: Sampler::load(folder)?,
-            unet: Unet::load(folder)?,
-            autoencoder: Autoencoder::load(folder)?,
-            text_encoder: TextEncoder::load(folder)?,
-            tokenizer: Tokenizer::load(&folder.path.join("tokenizer"))?,
+            tokenizer,
+            text_encoder: text_encoder?,
+            unet: unet?,
+            autoencoder: autoencoder?,
+            sampler,
             device: folder.device.clone(),
             dtype: folder.dtype,
         })

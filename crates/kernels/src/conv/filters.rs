@@ -1,6 +1,5 @@
 //! A convolution's weights, packed for the processor.
 
-use ndarray::ArrayView2;
 use rayon::prelude::*;
 use rten_simd::ops::{BitOps, Extend, NumOps};
 use rten_simd::{Isa, f16};
@@ -23,19 +22,20 @@ pub struct Filters {
 }
 
 impl Filters {
-    /// `weights` is `[outputs, inputs × 9]`.
-    pub fn new(weights: ArrayView2<f32>) -> Self {
-        let (set, (outputs, depth)) = (InstructionSet::best(), weights.dim());
-        let width = 2 * set.lanes();
+    /// `weights` is `[outputs, inputs, tap]`.
+    pub fn new(weights: &[half::f16], inputs: usize) -> Self {
+        let (set, depth) = (InstructionSet::best(), inputs * TAPS);
+        let (width, outputs) = (2 * set.lanes(), weights.len() / depth);
         let mut values = vec![f16::default(); outputs.next_multiple_of(width) * depth];
-        values.par_chunks_mut(width * depth).enumerate().for_each(|(panel, values)| {
-            for (lane, filter) in weights.outer_iter().skip(panel * width).take(width).enumerate() {
-                for (step, &weight) in values.chunks_exact_mut(width).zip(filter) {
-                    step[lane] = f16::from_f32(weight);
+        let panels = values.par_chunks_mut(width * depth).zip(weights.par_chunks(width * depth));
+        panels.for_each(|(panel, filters)| {
+            for (k, step) in panel.chunks_exact_mut(width).enumerate() {
+                for (place, filter) in step.iter_mut().zip(filters.chunks_exact(depth)) {
+                    *place = f16::from_bits(filter[k].to_bits());
                 }
             }
         });
-        Self { values, inputs: depth / TAPS, outputs, set }
+        Self { values, inputs, outputs, set }
     }
 
     pub fn panel_width(&self) -> usize {

@@ -4,10 +4,11 @@
 //! sequence of tokens for attention.
 
 mod filters;
+mod stages;
 mod tiles;
 mod winograd;
 
-use candle_core::{Device, Module, Result, Tensor, bail};
+use candle_core::{DType, Device, Module, Result, Tensor, bail};
 use candle_nn::VarBuilder;
 use ndarray::{Array3, ArrayView2, ArrayView3};
 
@@ -49,13 +50,17 @@ const BAND_VALUES: usize = if cfg!(test) { 1024 } else { 16 << 20 };
 impl Conv3x3 {
     /// Loads the tensors `weight`, which is `[outputs, inputs, 3, 3]`, and `bias`.
     pub fn load(vars: &VarBuilder, inputs: usize, outputs: usize) -> Result<Self> {
-        let weight = vars.get((outputs, inputs, 3, 3), "weight")?;
-        let weights = if is_native(&weight) {
-            Weights::Native(with_rows(&weight.flatten_from(1)?, Filters::new)?)
+        if inputs == 0 || outputs == 0 {
+            bail!("a convolution from {inputs} to {outputs} channels does nothing");
+        }
+        let (shape, bias) = ((outputs, inputs, 3, 3), vars.get(outputs, "bias")?);
+        let weights = if is_native(&bias) {
+            let weight = vars.to_dtype(DType::F16).get(shape, "weight")?;
+            Weights::Native(Filters::new(&weight.flatten_all()?.to_vec1()?, inputs))
         } else {
-            Weights::Candle(weight)
+            Weights::Candle(vars.get(shape, "weight")?)
         };
-        Ok(Self { weights, bias: vars.get(outputs, "bias")?, inputs })
+        Ok(Self { weights, bias, inputs })
     }
 
     pub fn forward_fused(&self, input: &Tensor, fused: ConvFused) -> Result<Tensor> {
@@ -105,6 +110,8 @@ fn native(
     let norm = fused.norm.map(|norm| norm.affine(input)).transpose()?;
     let (bias, doubled) = (bias.to_vec1()?, fused.enlarge_to.is_some());
     let mut output = Array3::zeros((size.0, size.1, filters.outputs));
+    #[cfg(target_os = "linux")]
+    prefer_huge_pages(output.as_slice_mut().expect("a new array is contiguous"));
     let mut run = |residual: Option<ArrayView3<f32>>| {
         with_picture(input, |input| {
             let (input, residual) = (input.view(), residual.as_ref().map(|rows| rows.view()));
@@ -118,6 +125,19 @@ fn native(
     }
     let shape = output.dim();
     Tensor::from_vec(output.into_raw_vec_and_offset().0, shape, &Device::Cpu)
+}
+
+/// Touching a large picture's fresh memory one small page at a time takes a third as long as
+/// convolving it.
+#[cfg(target_os = "linux")]
+fn prefer_huge_pages(values: &mut [f32]) {
+    const HUGE_PAGE: usize = 2 << 20;
+    let skipped = values.as_ptr().align_offset(HUGE_PAGE);
+    if let Some(aligned) = values.get_mut(skipped..) {
+        let bytes = size_of_val(aligned) / HUGE_PAGE * HUGE_PAGE;
+        // SAFETY: the range lies within `values`, and this advice never changes what memory holds.
+        unsafe { libc::madvise(aligned.as_mut_ptr().cast(), bytes, libc::MADV_HUGEPAGE) };
+    }
 }
 
 fn with_picture<T>(tensor: &Tensor, read: impl FnOnce(ArrayView3<f32>) -> T) -> Result<T> {
@@ -148,8 +168,6 @@ fn in_candle(weight: &Tensor, bias: &Tensor, input: &Tensor, fused: ConvFused) -
 #[cfg(test)]
 mod tests {
     use std::collections::HashMap;
-
-    use candle_core::DType;
 
     use super::*;
     use crate::testing::{assert_close, on_every_instruction_set, random};

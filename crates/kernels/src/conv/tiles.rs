@@ -12,17 +12,13 @@ use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
 
 use super::filters::{Filters, transform_row};
-use super::winograd::{MINUS_ONE, transform_input, transform_output};
+use super::stages::{DEPTH, LINE, Patch, accumulate, collect, spread};
+use super::winograd::MINUS_ONE;
 use crate::Activation;
 use crate::group_norm::Affine;
 use crate::matmul::TILE_ROWS;
 use crate::simd::dispatch;
 
-/// How many input channels are multiplied at a time.
-const DEPTH: usize = 64;
-/// The `f32` values in a cache line. Strides are padded by one line, since strides that are
-/// multiples of 4 kB would put every point on the same cache set.
-const LINE: usize = 16;
 /// How many transformed inputs a task may hold: a thread's share of the last-level cache.
 const TASK_VALUES: usize = 3 << 19;
 
@@ -52,6 +48,7 @@ struct Tile<'a> {
 
 /// A thread's working memory, kept from task to task.
 struct Workspace<I: Isa, const N: usize> {
+    patch: Box<Patch<I, N>>,
     /// `[chunk of DEPTH inputs, point, tile, input]`
     inputs: Vec<f32>,
     /// `[point, tile]`, for one panel.
@@ -90,8 +87,10 @@ impl Pass<'_> {
     fn tasks<'a, const N: usize>(&self, output: ArrayViewMut3<'a, f32>) -> Vec<Task<'a>> {
         let tiles = self.size.0.div_ceil(N - 2) * self.size.1.div_ceil(N - 2);
         let most = (TASK_VALUES / (N * N * self.filters.inputs)).clamp(48, 96);
-        let batch = tiles.div_ceil(tiles.div_ceil(most)).next_multiple_of(TILE_ROWS);
-        let cuts = (2 * rayon::current_num_threads()).div_ceil(tiles.div_ceil(batch));
+        let (threads, fewest) = (rayon::current_num_threads(), tiles.div_ceil(most));
+        let batches = if fewest > threads { fewest.next_multiple_of(threads) } else { fewest };
+        let batch = tiles.div_ceil(batches).next_multiple_of(TILE_ROWS);
+        let cuts = threads.div_ceil(batches);
         let width =
             self.filters.outputs.div_ceil(cuts).next_multiple_of(self.filters.panel_width());
 
@@ -125,8 +124,8 @@ impl Pass<'_> {
 
         for (t, tile) in tiles.iter().enumerate() {
             for (chunk, points) in inputs.chunks_exact_mut(N * N * stride).enumerate() {
-                let patch = self.gather::<I, N>(isa, tile.corner, chunk * DEPTH);
-                spread(isa, &patch, &mut points[t * DEPTH..], stride);
+                self.gather(isa, tile.corner, chunk * DEPTH, &mut work.patch);
+                spread(isa, &work.patch, &mut points[t * DEPTH..], stride);
             }
         }
         for column in (0..width).step_by(panel) {
@@ -143,48 +142,44 @@ impl Pass<'_> {
         }
     }
 
-    /// One chunk of channels of the `N × N` input pixels around a tile, with zeros past the edges.
+    /// Reads a tile's patch from channel `first` on, with zeros past the picture's edges.
     #[inline(always)]
     fn gather<I: Isa, const N: usize>(
         &self,
         isa: I,
         (top, left): (usize, usize),
         first: usize,
-    ) -> [[[f32; DEPTH]; N]; N] {
+        patch: &mut Patch<I, N>,
+    ) {
         let ops = isa.f32();
         let (_, width, channels) = self.input.dim();
         let input = self.input.as_slice().expect("the input is contiguous");
-        let (depth, shift) = (DEPTH.min(channels - first), usize::from(self.doubled));
-        let mut patch = [[[0.0; DEPTH]; N]; N];
-        for y in top.saturating_sub(1)..self.size.0.min(top + N - 1) {
-            for x in left.saturating_sub(1)..self.size.1.min(left + N - 1) {
-                let source = &input[((y >> shift) * width + (x >> shift)) * channels + first..];
-                let place = &mut patch[y + 1 - top][x + 1 - left];
-                match source.first_chunk() {
-                    Some(whole) if depth == DEPTH => *place = *whole,
-                    _ => place[..depth].copy_from_slice(&source[..depth]),
-                }
-                // The next tile is to the right.
-                for line in (0..DEPTH).step_by(LINE) {
-                    ops.prefetch(
-                        source.as_ptr().wrapping_add(((N - 2) >> shift) * channels + line),
-                    );
+        let shift = usize::from(self.doubled);
+        let rows = usize::from(top == 0)..N.min(self.size.0 + 1 - top);
+        let columns = usize::from(left == 0)..N.min(self.size.1 + 1 - left);
+        for (channel, square) in (first..channels).step_by(ops.len()).zip(patch) {
+            if rows.len() < N || columns.len() < N {
+                *square = [[ops.zero(); N]; N];
+            }
+            for y in rows.clone() {
+                let row = &input[((top + y - 1) >> shift) * width * channels + channel..];
+                for x in columns.clone() {
+                    let pixel = &row[((left + x - 1) >> shift) * channels..];
+                    square[y][x] = load_padded(isa, pixel);
+                    // The next tile is to the right.
+                    ops.prefetch(pixel.as_ptr().wrapping_add(((N - 2) >> shift) * channels));
                 }
             }
-        }
-        if let Some(norm) = self.norm {
-            for lane in (0..depth).step_by(ops.len()) {
-                let scale = ops.load_pad(&norm.scale[first + lane..]).0;
-                let offset = ops.load_pad(&norm.offset[first + lane..]).0;
-                for row in &mut patch[usize::from(top == 0)..N.min(self.size.0 + 1 - top)] {
-                    for pixel in &mut row[usize::from(left == 0)..N.min(self.size.1 + 1 - left)] {
-                        let normed = ops.mul_add(ops.load(&pixel[lane..]), scale, offset);
-                        ops.store(Activation::Silu.of_vector(isa, normed), &mut pixel[lane..]);
+            if let Some(norm) = self.norm {
+                let scale = load_padded(isa, &norm.scale[channel..]);
+                let offset = load_padded(isa, &norm.offset[channel..]);
+                for row in &mut square[rows.clone()] {
+                    for x in &mut row[columns.clone()] {
+                        *x = Activation::Silu.of_vector(isa, ops.mul_add(*x, scale, offset));
                     }
                 }
             }
         }
-        patch
     }
 
     /// Adds to `sums` the products of `inputs` and one panel of filters, at every point.
@@ -251,92 +246,16 @@ impl<I: Isa, const N: usize> Workspace<I, N> {
     #[inline(always)]
     fn new(isa: I) -> Self {
         let filters = Box::new([[[isa.f32().zero(); 2]; DEPTH + 1]; N]);
-        Self { inputs: Vec::new(), sums: Vec::new(), filters, pixels: Vec::new() }
+        let patch = vec![[[isa.f32().zero(); N]; N]; DEPTH / isa.f32().len()].into();
+        Self { patch, inputs: Vec::new(), sums: Vec::new(), filters, pixels: Vec::new() }
     }
 }
 
-/// Transforms a patch in both directions, and writes its points `stride` apart.
+/// Lanes past the last channel hold whatever follows it. No filter is ever multiplied by them.
 #[inline(always)]
-fn spread<I: Isa, const N: usize>(
-    isa: I,
-    patch: &[[[f32; DEPTH]; N]; N],
-    points: &mut [f32],
-    stride: usize,
-) {
+fn load_padded<I: Isa>(isa: I, values: &[f32]) -> I::F32 {
     let ops = isa.f32();
-    for lane in (0..DEPTH).step_by(ops.len()) {
-        let mut rows = [[ops.zero(); N]; N];
-        for y in 0..N {
-            let mut row = [ops.zero(); N];
-            for x in 0..N {
-                row[x] = ops.load(&patch[y][x][lane..]);
-            }
-            rows[y] = transform_input(isa, row);
-        }
-        for x in 0..N {
-            let column = transform_input(isa, column_of(&rows, x));
-            for y in 0..N {
-                ops.store(column[y], &mut points[(y * N + x) * stride + lane..]);
-            }
-        }
-    }
-}
-
-/// The innermost loop: `ROWS` tiles by one panel, at one point.
-#[inline(always)]
-fn accumulate<I: Isa, const ROWS: usize>(
-    isa: I,
-    inputs: &[[f32; DEPTH]],
-    filters: &[[I::F32; 2]],
-    sums: &mut [[I::F32; 2]],
-) {
-    let ops = isa.f32();
-    let inputs: &[_; ROWS] = inputs.first_chunk().expect("a row of inputs for each sum");
-    let sums: &mut [_; ROWS] = sums.first_chunk_mut().expect("the caller counted them");
-    for line in (0..ROWS * DEPTH).step_by(LINE) {
-        ops.prefetch(inputs.as_ptr_range().end.cast::<f32>().wrapping_add(line));
-    }
-    let mut totals = *sums;
-    for (k, &[low, high]) in (0..DEPTH).zip(filters) {
-        for r in 0..ROWS {
-            let x = ops.splat(inputs[r][k]);
-            totals[r] = [ops.mul_add(x, low, totals[r][0]), ops.mul_add(x, high, totals[r][1])];
-        }
-    }
-    *sums = totals;
-}
-
-/// Transforms back one tile's sums, which are `stride` apart, into pixels that are `width` apart.
-#[inline(always)]
-fn collect<I: Isa, const N: usize>(
-    isa: I,
-    sums: &[[I::F32; 2]],
-    stride: usize,
-    pixels: &mut [f32],
-    width: usize,
-) {
-    let ops = isa.f32();
-    for half in 0..2 {
-        let mut rows = [[ops.zero(); N]; N];
-        for y in 0..N {
-            let mut row = [ops.zero(); N];
-            for x in 0..N {
-                row[x] = sums[(y * N + x) * stride][half];
-            }
-            rows[y] = transform_output(isa, row);
-        }
-        for x in 0..N - 2 {
-            let column = transform_output(isa, column_of(&rows, x));
-            for y in 0..N - 2 {
-                ops.store(column[y], &mut pixels[(y * (N - 2) + x) * width + half * ops.len()..]);
-            }
-        }
-    }
-}
-
-#[inline(always)]
-fn column_of<T: Copy, const N: usize>(rows: &[[T; N]; N], x: usize) -> [T; N] {
-    std::array::from_fn(|y| rows[y][x])
+    if values.len() >= ops.len() { ops.load(values) } else { ops.load_pad(values).0 }
 }
 
 /// `len` values of `buffer`, starting on a cache line and holding whatever they held before.
