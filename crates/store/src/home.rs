@@ -41,6 +41,11 @@ impl Home {
         self.0.join("owner.key")
     }
 
+    /// Attached servers. It holds their keys, so it is kept out of the database.
+    pub fn engines(&self) -> PathBuf {
+        self.0.join("engines.json")
+    }
+
     pub fn log(&self) -> PathBuf {
         self.0.join("node.log")
     }
@@ -52,6 +57,11 @@ impl Home {
     /// The inputs and results of a job asked on this computer.
     pub fn job(&self, id: JobId) -> PathBuf {
         self.0.join("jobs").join(id.to_string())
+    }
+
+    /// Where the command that asked for a job wants its results.
+    pub fn delivery(&self, id: JobId) -> PathBuf {
+        self.job(id).with_extension("delivery")
     }
 
     /// The files of attempts that this computer runs, until their askers release them.
