@@ -93,9 +93,19 @@ pub struct Attempt {
     /// The offer and its input are still on their way.
     #[serde(skip)]
     pub sending: bool,
+    /// What its runner's advert says of it. Absent while the runner is offline.
+    #[serde(skip)]
+    pub(crate) listed: Option<Listed>,
     /// When the runner last gave a sign of it, or was asked for one.
     #[serde(skip)]
     pub(crate) checked_at: Option<f64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Listed {
+    Queued,
+    Running,
+    Finished,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -214,6 +224,10 @@ impl Piece {
 }
 
 impl Attempt {
+    pub(crate) fn was_declined(&self) -> bool {
+        matches!(self.ended, Some((_, End::Declined { .. })))
+    }
+
     pub fn runner_name(&self) -> &str {
         self.placement.chosen().map_or("", |candidate| &candidate.node)
     }

@@ -21,12 +21,14 @@ struct Entry<'a> {
 }
 
 /// Where a new job would stand.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Slot {
     pub wait_s: f64,
     pub load_s: f64,
     pub run_s: f64,
     pub turn_s: f64,
+    /// It would run between two steps of a long job.
+    pub in_gap: bool,
 }
 
 /// How long a computer's busiest engine has work for.
@@ -36,6 +38,11 @@ pub fn backlog_s(advert: &Advert) -> f64 {
         queue.free_at(queue.entries.len()).into_iter().fold(0.0, f64::max)
     };
     advert.models.iter().map(backlog).fold(0.0, f64::max)
+}
+
+/// What is left of `gap` after a job of `seconds`.
+pub fn shorten(gap: Gap, seconds: f64) -> Gap {
+    Gap { starts_in_s: gap.starts_in_s + seconds, length_s: gap.length_s - seconds }
 }
 
 impl<'a> Queue<'a> {
@@ -81,21 +88,21 @@ impl<'a> Queue<'a> {
         let in_use = self.entries.iter().any(|entry| entry.running && uses_model(entry));
         let load_s = if model.loaded && !in_use { 0.0 } else { model.pace.load_s };
         if let Some(gap) = self.gap.filter(|gap| fits_beside && load_s + run_s <= gap.length_s) {
-            return Slot { wait_s: gap.starts_in_s, load_s, run_s, turn_s };
+            return Slot { wait_s: gap.starts_in_s, load_s, run_s, turn_s, in_gap: true };
         }
 
         let warm = model.loaded || self.entries[..ahead].iter().any(uses_model);
         let load_s = if warm { 0.0 } else { model.pace.load_s };
-        Slot { wait_s: earliest(&self.free_at(ahead)).1, load_s, run_s, turn_s }
+        Slot { wait_s: earliest(&self.free_at(ahead)).1, load_s, run_s, turn_s, in_gap: false }
     }
 
     /// Counts an offer that the runner's advert does not show yet.
     pub fn add(&mut self, attempt: AttemptId, asker: NodeId, model: &'a str, slot: Slot) {
-        let Slot { turn_s, load_s, run_s, .. } = slot;
+        let Slot { turn_s, load_s, run_s, in_gap, .. } = slot;
         let remaining_s = load_s + run_s;
-        self.gap = self.gap.filter(|gap| remaining_s > gap.length_s);
+        self.gap = self.gap.map(|gap| if in_gap { shorten(gap, remaining_s) } else { gap });
         let entry = Entry { attempt, asker, model, running: false, remaining_s, turn_s };
-        self.entries.insert(self.ahead_of(turn_s), entry);
+        self.entries.insert(if in_gap { 0 } else { self.ahead_of(turn_s) }, entry);
     }
 
     pub fn retain(&mut self, keep: impl Fn(NodeId, AttemptId) -> bool) {

@@ -44,7 +44,7 @@ pub fn advert(now: f64, facts: &Facts, runner: &Runner) -> Advert {
         name: facts.name.clone(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         hardware: facts.hardware.clone(),
-        free_memory_bytes: facts.conditions.free_memory_bytes,
+        free_memory_bytes: runner.free_memory_bytes(),
         on_battery: facts.on_battery,
         standing: facts.conditions.standing,
         takes: facts.takes.clone(),

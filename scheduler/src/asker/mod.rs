@@ -1,23 +1,21 @@
 //! The side that owns a job. Only it numbers attempts, moves work and commits a result.
 
+mod follow;
+mod offer;
 mod review;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use covey_protocol::{
-    AttemptId, Failure, FailureKind, Instruction, JobId, NodeId, Outcome, Report, Stage,
+    AttemptId, Failure, FailureKind, Instruction, JobId, NodeId, Outcome, Report,
 };
 
+use self::follow::Doubt;
 use crate::clock::Clock;
 use crate::{Attempt, Computer, End, Job, Order, Piece};
 
 /// A piece stops after this many failures. Sleep, silence, pauses and moves are not failures.
 const MAX_FAILURES: usize = 3;
-/// After starting or waking, an asker has this long to hear from its runners before it gives
-/// their work to others.
-const RECONNECT_S: f64 = 6.0;
-/// How long an attempt may be missing from its runner's queue before the runner is asked about it.
-const QUERY_AFTER_S: f64 = 2.0;
 /// The time of a smaller transfer says more about the disk than about the link.
 const MEASURABLE_BYTES: u64 = 1 << 20;
 
@@ -30,7 +28,8 @@ pub struct Asker {
     /// Unfinished jobs.
     jobs: BTreeMap<JobId, Job>,
     clock: Clock,
-    trusts_silence_from: f64,
+    doubt: Doubt,
+    ticks: usize,
     unsaved: BTreeSet<JobId>,
     actions: VecDeque<AskerAction>,
 }
@@ -58,7 +57,8 @@ impl Asker {
             speeds,
             jobs: jobs.into_iter().map(|job| (job.id(), job)).collect(),
             clock: Clock::new(now),
-            trusts_silence_from: now + RECONNECT_S,
+            doubt: Doubt::new(now),
+            ticks: 0,
             unsaved: BTreeSet::new(),
             actions: VecDeque::new(),
         }
@@ -89,7 +89,7 @@ impl Asker {
     }
 
     pub fn cancel(&mut self, now: f64, id: JobId) {
-        if let Some(job) = self.jobs.get_mut(&id) {
+        if let Some(job) = self.jobs.get_mut(&id).filter(|job| job.ended_at.is_none()) {
             job.cancelled = true;
             self.abandon(now, id, "Cancelled.");
         }
@@ -110,7 +110,8 @@ impl Asker {
             job.order.wishes.only_on = Some(me);
         }
         self.me = me;
-        for attempt in self.live_attempts(|attempt| !members.contains(&attempt.runner)) {
+        let orphans = self.live_attempts().filter(|attempt| !members.contains(&attempt.runner));
+        for attempt in orphans.map(|attempt| attempt.id).collect::<Vec<_>>() {
             self.end(now, attempt, End::Lost);
         }
         fleet.into_iter().for_each(|computer| self.observe(now, computer));
@@ -169,6 +170,7 @@ impl Asker {
     /// Call at least once a second.
     pub fn handle_tick(&mut self, now: f64) {
         self.advance(now);
+        self.ticks = self.ticks.wrapping_add(1);
         self.release_unwanted();
         self.query_missing(now);
         self.place_homeless(now);
@@ -182,58 +184,6 @@ impl Asker {
             self.jobs.remove(&id);
         }
         Some(AskerAction::Save(Box::new(job)))
-    }
-
-    fn advance(&mut self, now: f64) {
-        if self.clock.advance(now).is_some() {
-            self.trusts_silence_from = now + RECONNECT_S;
-        }
-    }
-
-    fn observe(&mut self, now: f64, computer: Computer) {
-        self.advance(now);
-        let serial = |computer: &Computer| computer.link.map(|link| link.serial);
-        let reconnected = self.fleet.get(&computer.id).and_then(serial) != serial(&computer);
-        let pieces = self.jobs.values_mut().flat_map(|job| &mut job.pieces);
-        for attempt in pieces.flat_map(|piece| &mut piece.attempts) {
-            if attempt.runner == computer.id && attempt.ended.is_none() {
-                attempt.follow(now, &computer, reconnected);
-            }
-        }
-        self.fleet.insert(computer.id, computer);
-        if reconnected {
-            self.query_missing(now);
-        }
-    }
-
-    /// A runner goes on listing an attempt until a release gets through, so none needs saving.
-    fn release_unwanted(&mut self) {
-        for computer in self.fleet.values() {
-            for holding in computer.queue() {
-                if holding.asker == self.me && !self.awaits(computer.id, holding.attempt) {
-                    let (to, attempt) = (computer.id, holding.attempt);
-                    let instruction = Instruction::Release;
-                    self.actions.push_back(AskerAction::Send { to, attempt, instruction });
-                }
-            }
-        }
-    }
-
-    /// An attempt that is neither queued nor running has a result to collect, or was lost.
-    fn query_missing(&mut self, now: f64) {
-        let missing = self.live_attempts(|attempt| {
-            let Some(runner) = self.fleet.get(&attempt.runner) else { return false };
-            let under_way = runner.holding(attempt.id).is_some_and(|h| h.stage != Stage::Finished);
-            let recent = |at: f64| (0.0..QUERY_AFTER_S).contains(&(now - at));
-            let due = !attempt.sending && !attempt.checked_at.is_some_and(recent);
-            runner.link.is_some() && !under_way && due
-        });
-        for id in missing {
-            let Some(attempt) = self.live_mut(id) else { continue };
-            attempt.checked_at = Some(now);
-            let runner = attempt.runner;
-            self.send(runner, id, Instruction::Query);
-        }
     }
 
     fn learn_speed(&mut self, attempt: AttemptId, runner: NodeId, took_s: f64) {
@@ -291,33 +241,13 @@ impl Asker {
         pieces.flat_map(|piece| &mut piece.attempts).find(|a| a.id == id && a.ended.is_none())
     }
 
-    fn live_attempts(&self, test: impl Fn(&Attempt) -> bool) -> Vec<AttemptId> {
-        let live = self.jobs().flat_map(|job| &job.pieces).flat_map(Piece::live);
-        live.filter(|attempt| test(attempt)).map(|attempt| attempt.id).collect()
-    }
-}
-
-impl Attempt {
-    fn follow(&mut self, now: f64, runner: &Computer, reconnected: bool) {
-        if reconnected {
-            self.checked_at = None;
-        }
-        match runner.holding(self.id).map(|holding| &holding.stage) {
-            Some(Stage::Running { progress, .. }) => {
-                self.started_at.get_or_insert(now);
-                self.progress = Some(progress.clone());
-                self.checked_at = Some(now);
-            }
-            Some(Stage::Queued) => (self.progress, self.checked_at) = (None, Some(now)),
-            None if runner.link.is_none() => self.progress = None,
-            // The result is on its way.
-            Some(Stage::Finished) | None => {}
-        }
+    fn live_attempts(&self) -> impl Iterator<Item = &Attempt> {
+        self.jobs().flat_map(|job| &job.pieces).flat_map(Piece::live)
     }
 }
 
 fn reason_to_stop(piece: &Piece) -> Option<String> {
-    let (attempt, failure) = piece.failures().max_by(|a, b| a.0.id.cmp(&b.0.id))?;
+    let (attempt, failure) = piece.failures().last()?;
     if let Some((_, bad)) = piece.failures().find(|(_, f)| f.kind == FailureKind::BadInput) {
         return Some(bad.message.clone());
     }

@@ -67,7 +67,8 @@ impl Ranking<'_> {
         let candidates = self.0.iter().map(|(computer, assessed)| {
             let name = &computer.name;
             let is_chosen = chosen.is_some_and(|chosen| chosen.computer.id == computer.id);
-            let left_at = leaving.filter(|&(id, _)| id == computer.id).map(|(_, finish)| finish);
+            let left = leaving.filter(|&(id, _)| id == computer.id && !is_chosen);
+            let left_at = left.map(|(_, finish_s)| finish_s).filter(|s| s.is_finite());
             let reason = match (assessed, chosen, left_at) {
                 (Err(obstacle), ..) => obstacle.describe(name, computer.id == me, need),
                 (Ok(_), _, Some(finish_s)) => {
@@ -94,12 +95,14 @@ impl Ranking<'_> {
     fn why_chosen(&self, chosen: &Choice) -> String {
         let (name, total_s) = (&chosen.computer.name, chosen.estimate.total_s());
         let others = || self.choices().filter(|other| other.computer.id != chosen.computer.id);
-        let untested = chosen.rank_s < total_s;
+        let beaten = others().any(|o| !o.is_last_resort() && o.estimate.total_s() < total_s);
         let total = Seconds(total_s);
         if others().next().is_none() {
             format!("{name} is the only computer that can run it, in about {total}.")
-        } else if untested && others().any(|other| other.estimate.total_s() < total_s) {
+        } else if beaten && chosen.rank_s < total_s {
             format!("{name} has not run this model yet and may be the quickest, so it is tried.")
+        } else if beaten && chosen.rank_s > total_s {
+            format!("{name} was drawn by lot from a close field, as many jobs arrived at once.")
         } else {
             format!("{name} should finish first, in about {total}.")
         }

@@ -3,7 +3,7 @@
 mod explain;
 mod obstacle;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use covey_protocol::{AttemptId, ModelAdvert, NodeId, Task};
@@ -13,7 +13,7 @@ use obstacle::Obstacle;
 pub(crate) use obstacle::fits_beside;
 
 use crate::queue::{Queue, Slot};
-use crate::{Computer, End, Need, Part, Piece, Wishes};
+use crate::{Attempt, Computer, End, Need, Part, Piece, Wishes};
 
 /// Ordinary Wi-Fi, assumed until a transfer has been timed.
 const UNMEASURED_BYTES_PER_S: f64 = 20e6;
@@ -52,8 +52,10 @@ pub(crate) struct Choice<'a> {
     pub estimate: Estimate,
     slot: Slot,
     last_resort: Option<LastResort>,
-    /// The finish time that it is ranked by: less than the estimate if that is an untested guess.
+    /// The finish time that it is ranked by: less than the estimate if that is an untested guess,
+    /// and more if askers are crowding.
     rank_s: f64,
+    lot: u16,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -68,7 +70,7 @@ impl<'a> Plan<'a> {
         now: f64,
         fleet: &'a BTreeMap<NodeId, Computer>,
         speeds: &'a BTreeMap<NodeId, f64>,
-        is_wanted: impl Fn(AttemptId) -> bool,
+        wanted: &BTreeSet<AttemptId>,
     ) -> Self {
         let mut queues = BTreeMap::new();
         for computer in fleet.values() {
@@ -76,7 +78,7 @@ impl<'a> Plan<'a> {
                 queues.entry((computer.id, model.engine.name.as_str())).or_insert_with(|| {
                     let age_s = (now - computer.heard_at).max(0.0);
                     let mut queue = Queue::new(model, computer.queue(), age_s);
-                    queue.retain(|asker, attempt| asker != me || is_wanted(attempt));
+                    queue.retain(|asker, attempt| asker != me || wanted.contains(&attempt));
                     queue
                 });
             }
@@ -85,24 +87,25 @@ impl<'a> Plan<'a> {
     }
 
     pub fn rank(&self, question: Question) -> Ranking<'a> {
-        let tie = |computer: &Computer| {
-            BuildHasherDefault::<DefaultHasher>::default().hash_one((
-                question.attempt.job,
-                question.attempt.number,
-                computer.id,
-            ))
-        };
         let assess = |computer| (computer, self.assess(computer, question));
         let mut ranked: Vec<_> = self.fleet.values().map(assess).collect();
         ranked.sort_by(|(a, first), (b, second)| match (first, second) {
-            (Ok(first), Ok(second)) => first.compare(second).then_with(|| tie(a).cmp(&tie(b))),
+            (Ok(first), Ok(second)) => first.compare(second),
             _ => (first.is_err(), &a.name).cmp(&(second.is_err(), &b.name)),
         });
         Ranking(ranked)
     }
 
+    /// The engine that has `attempt`, if it could start the piece.
+    pub fn assess_attempt(&self, attempt: &Attempt, question: Question) -> Option<Choice<'a>> {
+        let computer = self.fleet.get(&attempt.runner)?;
+        let models = obstacle::usable_models(computer, question.need, question.wishes).ok()?;
+        let model = models.into_iter().find(|model| model.engine.name == attempt.engine)?;
+        Some(self.choice(computer, model, question))
+    }
+
     /// The best of one computer's engines for the piece.
-    pub fn assess(
+    fn assess(
         &self,
         computer: &'a Computer,
         question: Question,
@@ -120,15 +123,19 @@ impl<'a> Plan<'a> {
         }
     }
 
-    pub fn remove(&mut self, runner: NodeId, attempt: AttemptId) {
-        for (_, queue) in self.queues.iter_mut().filter(|((id, _), _)| *id == runner) {
-            queue.retain(|_, other| other != attempt);
+    pub fn remove(&mut self, attempt: &Attempt) {
+        if let Some(queue) = self.key(attempt).and_then(|key| self.queues.get_mut(&key)) {
+            queue.retain(|_, other| other != attempt.id);
         }
     }
 
-    pub fn finish_s(&self, runner: NodeId, attempt: AttemptId) -> Option<f64> {
-        let queues = self.queues.range((runner, "")..).take_while(|((id, _), _)| *id == runner);
-        queues.filter_map(|(_, queue)| queue.finish_s(attempt)).next()
+    pub fn finish_s(&self, attempt: &Attempt) -> Option<f64> {
+        self.queues.get(&self.key(attempt)?)?.finish_s(attempt.id)
+    }
+
+    fn key(&self, attempt: &Attempt) -> Option<(NodeId, &'a str)> {
+        let mut engines = self.fleet.get(&attempt.runner)?.models().iter().map(|m| &m.engine.name);
+        Some((attempt.runner, engines.find(|engine| **engine == attempt.engine)?))
     }
 
     fn choice(
@@ -143,12 +150,14 @@ impl<'a> Plan<'a> {
         let fits = advert.is_some_and(|a| fits_beside(model, a.free_memory_bytes, &a.queue));
         let slot = queue.slot(self.me, model, part.task.units(), fits);
 
-        let declined = piece.attempts.iter().filter_map(|attempt| match attempt.ended {
-            Some((at, End::Declined { wait_s })) if attempt.runner == computer.id => {
-                (self.now - at < DECLINE_LASTS_S).then_some(wait_s)
+        let is_here = |attempt: &Attempt| attempt.is_on(computer, model);
+        let declines = piece.attempts.iter().filter_map(|attempt| match attempt.ended {
+            Some((at, End::Declined { wait_s })) => {
+                (0.0..DECLINE_LASTS_S).contains(&(self.now - at)).then_some((attempt, wait_s))
             }
             _ => None,
         });
+        let declined = declines.clone().filter(|(attempt, _)| is_here(attempt)).map(|(_, s)| s);
         let input_bytes = part.input.as_ref().map_or(0, |input| input.bytes);
         let estimate = Estimate {
             send_s: self.transfer_s(computer, input_bytes as f64),
@@ -166,15 +175,20 @@ impl<'a> Plan<'a> {
             (true, true) => 0.5,
             (true, false) => 1.0,
         };
-        let last_resort = if piece.failures().any(|(attempt, _)| attempt.runner == computer.id) {
+        let last_resort = if piece.failures().any(|(attempt, _)| is_here(attempt)) {
             Some(LastResort::FailedBefore)
         } else if question.wishes.avoid_battery && advert.is_some_and(|a| a.on_battery) {
             Some(LastResort::OnBattery)
         } else {
             None
         };
-        let rank_s = estimate.total_s() - doubt * (estimate.load_s + estimate.run_s);
-        Choice { computer, model, estimate, slot, last_resort, rank_s }
+        // Askers who keep being declined are chasing the same runner, and must spread out by lot.
+        let AttemptId { job, number } = question.attempt;
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let lot = hasher.hash_one((job, number, computer.id)) as u16;
+        let spread = if declines.count() > 1 { f64::from(lot) / f64::from(u16::MAX) } else { 0.0 };
+        let rank_s = estimate.total_s() + (spread - doubt) * (estimate.load_s + estimate.run_s);
+        Choice { computer, model, estimate, slot, last_resort, rank_s, lot }
     }
 
     fn transfer_s(&self, computer: &Computer, bytes: f64) -> f64 {
@@ -194,6 +208,11 @@ impl<'a> Ranking<'a> {
         self.choices().next()
     }
 
+    /// Whether some member has not said what it can run.
+    pub fn is_incomplete(&self) -> bool {
+        self.0.iter().any(|(_, choice)| matches!(choice, Err(Obstacle::NeverSeen)))
+    }
+
     /// Whether some computer is only held up, and will be able to run the piece later.
     pub fn worth_waiting(&self, even_offline: bool) -> bool {
         let passes = |obstacle: &Obstacle| obstacle.passes(even_offline);
@@ -202,6 +221,10 @@ impl<'a> Ranking<'a> {
 }
 
 impl Choice<'_> {
+    pub fn runs(&self, attempt: &Attempt) -> bool {
+        attempt.is_on(self.computer, self.model)
+    }
+
     pub fn is_last_resort(&self) -> bool {
         self.last_resort.is_some()
     }
@@ -210,9 +233,15 @@ impl Choice<'_> {
         // Closer than a hundredth, or than 10 ms, is a tie.
         let key = |choice: &Self| {
             let bucket = ((choice.rank_s + 1.0).ln() * 100.0) as i64;
-            (choice.last_resort.map(|reason| reason as u8), bucket)
+            (choice.last_resort.map(|reason| reason as u8), bucket, choice.lot)
         };
         key(self).cmp(&key(other))
+    }
+}
+
+impl Attempt {
+    fn is_on(&self, computer: &Computer, model: &ModelAdvert) -> bool {
+        self.runner == computer.id && self.engine == model.engine.name
     }
 }
 

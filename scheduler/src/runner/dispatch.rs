@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use covey_protocol::{Engine, Failure, FailureKind, Standing};
 
-use super::run::{Phase, Run};
+use super::run::Run;
 use super::{Entry, Installed, RunId, Runner, RunnerAction, Worker, WorkerId};
 
 impl Runner {
@@ -12,30 +12,35 @@ impl Runner {
         if self.conditions.standing == Standing::Paused {
             return self.stand_down();
         }
+        let mut full = Vec::new();
         for n in 0..self.entries.len() {
-            if !self.entries[n].is_queued() {
+            let work = &self.entries[n].held.work;
+            if !self.entries[n].is_queued() || full.contains(&work.engine) {
                 continue;
             }
-            let work = &self.entries[n].held.work;
             let Some(model) = self.conditions.model(work) else {
                 let gone = format!("{} was removed or changed before the job started.", work.model);
                 self.finish(now, n, Err(Failure::new(FailureKind::Engine, gone)));
                 continue;
             };
-            let has_slot = self.running_on(&work.engine).count() < model.engine.slots as usize;
-            if has_slot && self.can_start(now, model) {
-                self.start(now, n, &model.clone());
+            let evictable: u64 = self.idle_workers().map(|worker| worker.memory_bytes).sum();
+            if self.running_on(&work.engine).count() >= model.engine.slots as usize {
+                full.push(work.engine.clone());
+            } else if self.can_start(now, model, self.conditions.free_memory_bytes + evictable) {
+                self.start(now, n);
             }
         }
-        self.share_with_short_job(now);
+        self.share_with_short_jobs(now);
     }
 
-    /// Unloads models that have been idle for too long, or have been removed.
+    /// Unloads models that have been idle for too long or were removed, and spare second copies.
     pub(super) fn unload(&mut self, now: f64) {
         let stale = self.idle_workers().filter(|worker| {
             let installed = self.conditions.models.iter().any(|m| m.info.digest == worker.digest);
+            let spare = self.idle_worker_for(&worker.digest) != Some(worker.id);
             let standing_back = self.conditions.standing == Standing::GpuInUse;
-            standing_back || !installed || now - worker.used_at >= self.conditions.unload_after_s
+            let expired = now - worker.used_at >= self.conditions.unload_after_s;
+            !installed || spare || standing_back || expired
         });
         for id in stale.map(|worker| worker.id).collect::<Vec<_>>() {
             self.stop_worker(id);
@@ -64,17 +69,20 @@ impl Runner {
         released.into_iter().for_each(|attempt| self.release(attempt));
     }
 
-    /// A shortage of memory only holds a job back, since it may pass.
-    fn can_start(&self, now: f64, model: &Installed) -> bool {
-        let evictable: u64 = self.idle_workers().map(|worker| worker.memory_bytes).sum();
-        self.conditions.standing == Standing::Ready
-            && model.info.memory_bytes <= self.conditions.free_memory_bytes + evictable
-            && self.advertise(now, model).trouble.is_none()
+    /// A shortage of memory only holds a job back, since it may pass. A full disk keeps new work
+    /// away, but what was accepted is tried, so that it ends or fails with that message.
+    pub(super) fn can_start(&self, now: f64, model: &Installed, room_bytes: u64) -> bool {
+        matches!(self.conditions.standing, Standing::Ready | Standing::DiskFull)
+            && model.info.memory_bytes <= room_bytes
+            && self.trouble(now, model).is_none()
     }
 
-    fn start(&mut self, now: f64, n: usize, model: &Installed) {
+    pub(super) fn start(&mut self, now: f64, n: usize) {
+        let Some(model) = &self.conditions.model(&self.entries[n].held.work).cloned() else {
+            return;
+        };
         let pace = self.history.pace(model, self.conditions.gflops);
-        let warm = self.idle_worker_for(model);
+        let warm = self.idle_worker_for(&model.info.digest);
         let cold = model.engine.is_built_in() && warm.is_none();
         let worker = if cold { Some(self.add_worker(now, model)) } else { warm };
         self.ids_made += 1;
@@ -112,44 +120,8 @@ impl Runner {
         id
     }
 
-    /// Stops a long job between two steps while a short one waits, and resumes it afterwards.
-    fn share_with_short_job(&mut self, now: f64) {
-        let runs: Vec<&Run> = self.running_on(Engine::BUILT_IN).collect();
-        let [long] = runs[..] else { return };
-        let (id, phase) = (long.id, long.phase);
-        let short = long.gap(now).and_then(|gap| self.short_job(now, gap.length_s));
-        let is_long = |run: &&mut Run| run.id == id;
-        let mut runs = self.entries.iter_mut().filter_map(|entry| entry.run.as_mut());
-        let Some(long) = runs.find(is_long).filter(|long| !long.released) else { return };
-        match (phase, short) {
-            (Phase::Working, Some(_)) => {
-                long.phase = Phase::Yielding;
-                self.actions.push_back(RunnerAction::Suspend(id));
-            }
-            (Phase::Suspended { .. }, Some((n, model))) => self.start(now, n, &model),
-            (Phase::Suspended { .. }, None) => {
-                long.resume(now);
-                self.actions.push_back(RunnerAction::Resume(id));
-            }
-            _ => {}
-        }
-    }
-
-    fn short_job(&self, now: f64, longest_s: f64) -> Option<(usize, Installed)> {
-        let queued = self.entries.iter().enumerate().filter(|(_, entry)| entry.is_queued());
-        queued
-            .filter_map(|(n, entry)| Some((n, entry, self.conditions.model(&entry.held.work)?)))
-            .find(|(_, entry, model)| {
-                let warm = self.idle_worker_for(model).is_some();
-                model.engine.is_built_in()
-                    && self.cost_s(&entry.held.work, warm) <= longest_s
-                    && self.can_start(now, model)
-            })
-            .map(|(n, _, model)| (n, model.clone()))
-    }
-
-    fn idle_worker_for(&self, model: &Installed) -> Option<WorkerId> {
-        self.idle_workers().find(|worker| worker.digest == model.info.digest).map(|w| w.id)
+    fn idle_worker_for(&self, digest: &str) -> Option<WorkerId> {
+        self.idle_workers().find(|worker| worker.digest == digest).map(|w| w.id)
     }
 
     fn idle_workers(&self) -> impl Iterator<Item = &Worker> {
@@ -159,7 +131,7 @@ impl Runner {
 }
 
 impl Entry {
-    fn is_queued(&self) -> bool {
+    pub(super) fn is_queued(&self) -> bool {
         self.run.is_none() && self.held.result.is_none()
     }
 }

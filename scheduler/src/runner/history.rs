@@ -1,5 +1,6 @@
 //! Learns how long each model takes on each of this computer's engines.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 
 use covey_protocol::Pace;
@@ -10,6 +11,9 @@ use super::Installed;
 const KEPT_RUNS: usize = 24;
 /// Each run counts this much less than the one after it.
 const DECAY: f64 = 0.85;
+/// A run counts as at most this many times slower than any before it. An engine that looks slow
+/// gets no work to prove otherwise, so one hang must not ruin its name.
+const MAX_SURPRISE: f64 = 3.0;
 /// A whole model reaches about this share of the speed that a calibration measures.
 const EFFICIENCY: f64 = 0.5;
 const GUESSED_LOAD_BYTES_PER_S: f64 = 1e9;
@@ -24,39 +28,52 @@ struct Timings {
     load_s: Option<f64>,
     /// Units of work and seconds, newest first.
     runs: VecDeque<(f64, f64)>,
+    /// The fixed cost and the cost per unit that fit them.
+    line: Option<(f64, f64)>,
 }
 
 impl History {
     pub(super) fn pace(&self, model: &Installed, gflops: f64) -> Pace {
-        let timings = self.0.get(&key(model));
+        let timings = self.0.get(&*key(model));
         let guessed_load_s = model.info.disk_bytes as f64 / GUESSED_LOAD_BYTES_PER_S;
         let load_s = timings.and_then(|timings| timings.load_s).unwrap_or(guessed_load_s);
-        let runs = timings.map(|timings| &timings.runs).filter(|runs| !runs.is_empty());
-        let (fixed_s, per_unit_s) = match runs {
-            Some(runs) => fit(runs),
+        let (fixed_s, per_unit_s) = match timings.and_then(|timings| timings.line) {
+            Some(line) => line,
             None if !model.engine.is_built_in() => (GUESSED_ATTACHED_S, 0.0),
             None => (0.0, model.info.gflop_per_unit / (gflops * EFFICIENCY)),
         };
-        Pace { load_s, fixed_s, per_unit_s, samples: runs.map_or(0, |runs| runs.len() as u32) }
+        let samples = timings.map_or(0, |timings| timings.runs.len() as u32);
+        Pace { load_s, fixed_s, per_unit_s, samples }
     }
 
     pub(super) fn record_load(&mut self, model: &Installed, seconds: f64) {
-        let load_s = &mut self.0.entry(key(model)).or_default().load_s;
+        let load_s = &mut self.0.entry(key(model).into_owned()).or_default().load_s;
         *load_s = Some(load_s.map_or(seconds, |before| (before + seconds) / 2.0));
     }
 
+    /// A first run's progress beats a calibration, and the work queued behind it can move on that.
+    pub(super) fn revise_guess(&mut self, model: &Installed, units: f64, seconds: f64) {
+        let timings = self.0.entry(key(model).into_owned()).or_default();
+        if timings.runs.is_empty() {
+            timings.line = Some((0.0, seconds / units.max(1e-3)));
+        }
+    }
+
     pub(super) fn record_run(&mut self, model: &Installed, units: f64, seconds: f64) {
-        let runs = &mut self.0.entry(key(model)).or_default().runs;
+        let Timings { runs, line, .. } = self.0.entry(key(model).into_owned()).or_default();
+        let longest_s = runs.iter().map(|&(u, s)| s * (units / u).max(1.0)).reduce(f64::max);
+        let seconds = longest_s.map_or(seconds, |longest_s| seconds.min(longest_s * MAX_SURPRISE));
         runs.push_front((units.max(1e-3), seconds.max(1e-3)));
         runs.truncate(KEPT_RUNS);
+        *line = Some(fit(runs));
     }
 }
 
 /// Timings belong to the model's files, whatever they are called.
-fn key(model: &Installed) -> String {
+fn key(model: &Installed) -> Cow<'_, str> {
     match model.engine.is_built_in() {
-        true => model.info.digest.clone(),
-        false => format!("{} {}", model.engine.name, model.info.id),
+        true => Cow::from(&model.info.digest),
+        false => format!("{} {}", model.engine.name, model.info.id).into(),
     }
 }
 

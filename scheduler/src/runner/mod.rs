@@ -1,23 +1,25 @@
 //! The side that does the work: accepts attempts, runs them in a fair order, and keeps each
 //! result until its asker releases it.
 
+mod advert;
 mod dispatch;
 mod history;
+mod interface;
 mod run;
+mod short_jobs;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use covey_protocol::{
-    AttemptId, Engine, Failure, FailureKind, Holding, Instruction, ModelAdvert, ModelInfo, NodeId,
-    Outcome, Progress, Report, Stage, Standing, Work,
+    AttemptId, Failure, FailureKind, Instruction, NodeId, Outcome, Report, Standing, Work,
 };
 pub use history::History;
+pub use interface::{Conditions, Held, Installed, RunEvent, RunId, RunnerAction, WorkerId};
 use run::{Phase, Run};
-use serde::{Deserialize, Serialize};
 
 use crate::clock::Clock;
 use crate::placement::fits_beside;
-use crate::queue::Queue;
+use crate::queue::{Queue, Slot};
 
 /// What a runner that cannot start anything answers when it declines.
 const NOT_SOON_S: f64 = 3600.0;
@@ -32,82 +34,14 @@ pub struct Runner {
     workers: Vec<Worker>,
     /// Models that have just failed, by engine and id.
     resting: BTreeMap<(String, String), Rest>,
+    members: BTreeSet<NodeId>,
+    /// Former members, whose last offers may still be on their way.
+    removed: BTreeSet<NodeId>,
     /// The turn that a new asker's job gets. It advances as each asker's share of the work done.
     turn_s: f64,
     ids_made: u64,
     clock: Clock,
     actions: VecDeque<RunnerAction>,
-}
-
-/// What the runner has to work with.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Conditions {
-    pub models: Vec<Installed>,
-    pub standing: Standing,
-    pub free_memory_bytes: u64,
-    /// From a calibration; it informs the guess for a model that has not run yet.
-    pub gflops: f64,
-    pub unload_after_s: f64,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Installed {
-    pub info: ModelInfo,
-    pub engine: Engine,
-    /// Why it cannot run just now.
-    pub trouble: Option<String>,
-}
-
-/// An accepted attempt, as it is saved.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Held {
-    pub id: AttemptId,
-    pub asker: NodeId,
-    pub work: Work,
-    pub result: Option<Result<Outcome, Failure>>,
-}
-
-/// One start of an attempt. Events that name an earlier start are ignored.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct RunId(u64);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct WorkerId(u64);
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub enum RunEvent {
-    Loaded,
-    Progress(Progress),
-    Suspended,
-    /// The outputs must already be on disk.
-    Finished(Result<Outcome, Failure>),
-}
-
-/// To be carried out in order, and before the runner's queue is advertised.
-#[derive(Debug, Clone, PartialEq)]
-pub enum RunnerAction {
-    Save(Box<Held>),
-    /// Forget the attempt, and delete its inputs and outputs.
-    Delete(AttemptId),
-    SaveHistory(History),
-    Send {
-        to: NodeId,
-        attempt: AttemptId,
-        report: Report,
-    },
-    /// Run on `worker`, starting it if it is new, or else on the attached engine that `work` names.
-    Start {
-        run: RunId,
-        worker: Option<WorkerId>,
-        attempt: AttemptId,
-        work: Work,
-    },
-    /// Stop after the current step, and answer [`RunEvent::Suspended`].
-    Suspend(RunId),
-    Resume(RunId),
-    /// End the run, by force if need be, and answer [`RunEvent::Finished`].
-    Interrupt(RunId),
-    StopWorker(WorkerId),
 }
 
 #[derive(Debug)]
@@ -135,17 +69,24 @@ struct Rest {
 impl Runner {
     /// Takes up what an earlier run `held`. Work that was under way starts again.
     pub fn new(now: f64, conditions: Conditions, history: History, held: Vec<Held>) -> Self {
-        Self {
+        let mut runner = Self {
             conditions,
             history,
-            entries: held.into_iter().map(|held| Entry { held, turn_s: 0.0, run: None }).collect(),
+            entries: Vec::new(),
             workers: Vec::new(),
             resting: BTreeMap::new(),
+            members: BTreeSet::new(),
+            removed: BTreeSet::new(),
             turn_s: 0.0,
             ids_made: 0,
             clock: Clock::new(now),
             actions: VecDeque::new(),
+        };
+        for held in held {
+            let turn_s = runner.slot(now, &held).turn_s;
+            runner.enqueue(held, turn_s);
         }
+        runner
     }
 
     pub fn holds(&self, attempt: AttemptId) -> bool {
@@ -156,42 +97,6 @@ impl Runner {
         self.entries.iter().any(|entry| entry.run.is_some())
     }
 
-    pub fn models(&self, now: f64) -> Vec<ModelAdvert> {
-        self.conditions.models.iter().map(|model| self.advertise(now, model)).collect()
-    }
-
-    /// Running attempts first, with a suspended one behind the short job that it let through.
-    pub fn queue(&self, now: f64) -> Vec<Holding> {
-        let mut entries: Vec<&Entry> = self.entries.iter().collect();
-        entries.sort_by_key(|entry| match &entry.run {
-            Some(run) => u8::from(matches!(run.phase, Phase::Suspended { .. })),
-            None => 2,
-        });
-        let mut warm: Vec<&str> = self.workers.iter().map(|w| w.digest.as_str()).collect();
-        let holding = |entry: &'_ Entry, warm: &[&str]| {
-            let Held { id, asker, work, result } = &entry.held;
-            let (stage, remaining_s) = match (&entry.run, result) {
-                (Some(run), _) => {
-                    let gap = run.gap(now).filter(|_| self.running_on(&work.engine).count() == 1);
-                    (Stage::Running { progress: run.progress.clone(), gap }, run.remaining_s(now))
-                }
-                (None, Some(_)) => (Stage::Finished, 0.0),
-                (None, None) => (Stage::Queued, self.cost_s(work, warm.contains(&&*work.digest))),
-            };
-            let (engine, model) = (work.engine.clone(), work.model.clone());
-            let turn_s = entry.turn_s - self.turn_s;
-            Holding { attempt: *id, asker: *asker, engine, model, stage, remaining_s, turn_s }
-        };
-        let mut queue = Vec::new();
-        for entry in entries {
-            queue.push(holding(entry, &warm));
-            if entry.held.result.is_none() && !warm.contains(&&*entry.held.work.digest) {
-                warm.push(&entry.held.work.digest);
-            }
-        }
-        queue
-    }
-
     pub fn handle_conditions(&mut self, now: f64, conditions: Conditions) {
         self.conditions = conditions;
         self.handle_tick(now);
@@ -200,6 +105,9 @@ impl Runner {
     /// Drops the work of askers that are no longer members.
     pub fn handle_members(&mut self, now: f64, members: &[NodeId]) {
         self.advance(now);
+        self.removed.append(&mut self.members);
+        self.members.extend(members);
+        self.removed.retain(|id| !members.contains(id));
         let orphans = self.entries.iter().filter(|entry| !members.contains(&entry.held.asker));
         for attempt in orphans.map(|entry| entry.held.id).collect::<Vec<_>>() {
             self.release(attempt);
@@ -220,6 +128,9 @@ impl Runner {
         match (instruction, held) {
             (_, Some(held)) if held.asker != from => {}
             (Instruction::Release, _) => self.release(attempt),
+            (Instruction::Offer { .. }, None) if self.removed.contains(&from) => {
+                self.actions.push_back(RunnerAction::Delete(attempt));
+            }
             (Instruction::Offer { work, limit_s }, None) => {
                 self.consider(now, Held { id: attempt, asker: from, work, result: None }, limit_s);
             }
@@ -239,17 +150,22 @@ impl Runner {
         let Some(n) = self.entries.iter().position(is_it) else { return };
         let Entry { held, run: Some(run), .. } = &mut self.entries[n] else { return };
         match event {
-            RunEvent::Loaded => {
+            RunEvent::Loaded if run.phase == Phase::Loading => {
                 let load_s = run.loaded(now);
                 if let Some(model) = self.conditions.model(&held.work) {
                     self.history.record_load(model, load_s);
                 }
             }
-            RunEvent::Progress(progress) => run.advanced(now, progress),
+            RunEvent::Progress(progress) => {
+                let projected_s = run.advanced(now, progress);
+                if let Some((model, run_s)) = self.conditions.model(&held.work).zip(projected_s) {
+                    self.history.revise_guess(model, held.work.task.units(), run_s);
+                }
+            }
             RunEvent::Suspended if run.phase == Phase::Yielding => {
                 run.phase = Phase::Suspended { since: now };
             }
-            RunEvent::Suspended => {}
+            RunEvent::Loaded | RunEvent::Suspended => {}
             RunEvent::Finished(result) => self.finish(now, n, result),
         }
         self.dispatch(now);
@@ -282,28 +198,32 @@ impl Runner {
         if let Some(jump_s) = self.clock.advance(now) {
             self.entries.iter_mut().filter_map(|e| e.run.as_mut()).for_each(|run| run.skip(jump_s));
             self.resting.values_mut().for_each(|rest| rest.until += jump_s);
+            self.workers.iter_mut().for_each(|worker| worker.used_at += jump_s);
         }
     }
 
     fn consider(&mut self, now: f64, held: Held, limit_s: Option<f64>) {
         let (to, attempt) = (held.asker, held.id);
-        let mut turn_s = 0.0;
-        // An attempt whose model has gone is accepted, and fails with that message in its turn.
-        if let Some(model) = self.conditions.model(&held.work).map(|m| self.advertise(now, m)) {
-            let holdings = self.queue(now);
-            let fits = fits_beside(&model, self.conditions.free_memory_bytes, &holdings);
-            let slot =
-                Queue::new(&model, &holdings, 0.0).slot(to, &model, held.work.task.units(), fits);
-            let ready = self.conditions.standing == Standing::Ready && model.trouble.is_none();
-            let wait_s = if ready { slot.wait_s } else { NOT_SOON_S };
-            if limit_s.is_some_and(|limit_s| wait_s + slot.load_s + slot.run_s > limit_s) {
-                self.actions.push_back(RunnerAction::Delete(attempt));
-                return self.send(to, attempt, Report::Declined { wait_s });
-            }
-            turn_s = slot.turn_s;
+        let slot = self.slot(now, &held);
+        if limit_s.is_some_and(|limit_s| slot.wait_s + slot.load_s + slot.run_s > limit_s) {
+            self.actions.push_back(RunnerAction::Delete(attempt));
+            return self.send(to, attempt, Report::Declined { wait_s: slot.wait_s });
         }
-        turn_s += self.turn_s;
         self.actions.push_back(RunnerAction::Save(Box::new(held.clone())));
+        self.enqueue(held, self.turn_s + slot.turn_s);
+    }
+
+    /// An attempt whose model has gone is first in line, to fail with that message.
+    fn slot(&self, now: f64, Held { asker, work, .. }: &Held) -> Slot {
+        let Some(model) = self.conditions.model(work) else { return Slot::default() };
+        let (model, holdings) = (self.advertise(now, model), self.queue(now));
+        let fits = fits_beside(&model, self.conditions.free_memory_bytes, &holdings);
+        let slot = Queue::new(&model, &holdings, 0.0).slot(*asker, &model, work.task.units(), fits);
+        let ready = self.conditions.standing == Standing::Ready && model.trouble.is_none();
+        if ready { slot } else { Slot { wait_s: NOT_SOON_S, ..slot } }
+    }
+
+    fn enqueue(&mut self, held: Held, turn_s: f64) {
         let position = self.entries.partition_point(|entry| entry.turn_s <= turn_s);
         self.entries.insert(position, Entry { held, turn_s, run: None });
     }
@@ -370,26 +290,6 @@ impl Runner {
         }
     }
 
-    fn advertise(&self, now: f64, model: &Installed) -> ModelAdvert {
-        let rest = self.resting.iter().find(|((engine, id), rest)| {
-            *engine == model.engine.name && *id == model.info.id && now < rest.until
-        });
-        ModelAdvert {
-            info: model.info.clone(),
-            engine: model.engine.clone(),
-            loaded: self.workers.iter().any(|worker| worker.digest == model.info.digest),
-            pace: self.history.pace(model, self.conditions.gflops),
-            trouble: model.trouble.clone().or(rest.map(|(_, rest)| rest.cause.clone())),
-        }
-    }
-
-    fn cost_s(&self, work: &Work, warm: bool) -> f64 {
-        self.conditions.model(work).map_or(0.0, |model| {
-            let pace = self.history.pace(model, self.conditions.gflops);
-            pace.run_s(work.task.units()) + if warm { 0.0 } else { pace.load_s }
-        })
-    }
-
     fn running_on<'a>(&'a self, engine: &'a str) -> impl Iterator<Item = &'a Run> {
         let on_engine = self.entries.iter().filter(move |entry| entry.held.work.engine == engine);
         on_engine.filter_map(|entry| entry.run.as_ref())
@@ -401,13 +301,5 @@ impl Runner {
 
     fn send(&mut self, to: NodeId, attempt: AttemptId, report: Report) {
         self.actions.push_back(RunnerAction::Send { to, attempt, report });
-    }
-}
-
-impl Conditions {
-    fn model(&self, work: &Work) -> Option<&Installed> {
-        self.models.iter().find(|Installed { info, engine, .. }| {
-            engine.name == work.engine && info.id == work.model && info.digest == work.digest
-        })
     }
 }

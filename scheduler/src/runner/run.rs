@@ -9,6 +9,8 @@ const STALL_FLOOR_S: f64 = 120.0;
 /// The same, when the expectation is only a guess.
 const UNMEASURED_STALL_FLOOR_S: f64 = 1800.0;
 const STALL_FACTOR: f64 = 5.0;
+/// The speed of less than this share of a run says little about the rest.
+const TELLING_SHARE: f64 = 0.04;
 /// A job counts as short beside one that still needs this many times longer.
 const SHORT_BY: f64 = 4.0;
 /// Short jobs may add this share to a long one's time, in all.
@@ -85,14 +87,20 @@ impl Run {
         now - self.started_at
     }
 
-    pub fn advanced(&mut self, now: f64, progress: Progress) {
-        let left = 1.0 - f64::from(progress.fraction.clamp(0.0, 1.0));
+    /// Returns how long the whole run will take, if that had only been a guess until now.
+    pub fn advanced(&mut self, now: f64, progress: Progress) -> Option<f64> {
+        // `max` and `min` turn NaN into a number, which `clamp` does not.
+        let done = f64::from(progress.fraction).max(0.0);
+        let left = 1.0 - done.min(1.0);
+        let projected_s = (!self.measured && done >= TELLING_SHARE).then(|| self.run_s(now) / done);
+        self.expected_run_s = projected_s.unwrap_or(self.expected_run_s);
         // The further it has got, the more its own speed counts against the expected one.
         self.expected_end = now + left * (left * self.expected_run_s + self.run_s(now));
         if progress.fraction > 0.0 {
             self.step_s = Some((now - self.heard_at).max(self.step_s.unwrap_or_default()));
         }
         (self.progress, self.heard_at) = (progress, now);
+        projected_s
     }
 
     pub fn resume(&mut self, now: f64) {
