@@ -2,7 +2,7 @@
 
 import { createParser } from "eventsource-parser";
 import { forgetToken, token } from "./session";
-import type { Overview, Problem } from "./types";
+import type { Overview } from "./types";
 
 /** The node does not know this browser, or no longer does. */
 export class SignedOut extends Error {}
@@ -41,7 +41,7 @@ async function call(method: string, path: string, signal?: AbortSignal): Promise
     throw new Error("Covey is not answering.");
   });
   if (response.ok) return response;
-  const problem: Partial<Problem> = await response.json().catch(() => ({}));
+  const problem: { error?: string } = await response.json().catch(() => ({}));
   const message = problem.error ?? `Covey answered with status ${response.status}.`;
   throw response.status === 401 ? new SignedOut(message) : new Error(message);
 }

@@ -12,4 +12,3 @@ export type Estimate = Schemas["Estimate"];
 export type Job = Schemas["JobView"];
 export type Model = Schemas["ModelView"];
 export type Overview = Schemas["Overview"];
-export type Problem = Schemas["Problem"];
