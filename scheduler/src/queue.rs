@@ -1,6 +1,8 @@
 //! When work in one engine's queue will finish. Askers and runners forecast with the same code.
 
-use covey_protocol::{Advert, AttemptId, Gap, Holding, ModelAdvert, NodeId, Stage};
+use std::collections::BTreeSet;
+
+use covey_protocol::{Advert, AttemptId, Gap, Holding, JobId, ModelAdvert, NodeId, Stage};
 
 /// Unfinished work on one engine, in the order in which it will run.
 #[derive(Debug, Clone)]
@@ -76,9 +78,18 @@ impl<'a> Queue<'a> {
     }
 
     /// `fits_beside` says whether there is memory to run `model` beside the running job's.
-    pub fn slot(&self, asker: NodeId, model: &ModelAdvert, units: f64, fits_beside: bool) -> Slot {
+    pub fn slot(
+        &self,
+        (asker, job): (NodeId, JobId),
+        model: &ModelAdvert,
+        units: f64,
+        fits_beside: bool,
+    ) -> Slot {
         // Start-time fair queuing: behind the asker's own work, and others' work up to that point.
+        // Of its other batches only the next piece counts, so a new job takes turns with them too.
+        let mut seen = BTreeSet::new();
         let own = self.entries.iter().filter(|entry| entry.asker == asker);
+        let own = own.filter(|entry| entry.attempt.job == job || seen.insert(entry.attempt.job));
         let turn_s = own.map(|entry| entry.turn_s + entry.remaining_s).fold(0.0, f64::max);
         let ahead = self.ahead_of(turn_s);
         let run_s = model.pace.run_s(units);

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use covey_protocol::{FailureKind, JobId, Kind, Standing};
+use covey_protocol::{Advert, FailureKind, JobId, Kind, Standing};
 use covey_scheduler::{End, JobState, Piece};
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
+use crate::node::Node;
 use crate::world::Random;
 use crate::{Ask, Change, Flaw, GB, Machine, Model, Record, World, picture, recording};
 
@@ -44,8 +45,8 @@ fn run_seed(seed: u64, tally: &mut Tally) {
     let machines: Vec<_> =
         (0..random.random_range(2..=most)).map(|n| machine(n, &mut random)).collect();
     let world = World::ticking_every(1.0, seed, machines);
-    let (jobs, doomed, ever_full) = Default::default();
-    let mut chaos = Chaos { world, random, jobs, doomed, ever_full };
+    let (jobs, hopeless, ever_full) = Default::default();
+    let mut chaos = Chaos { world, random, jobs, hopeless, ever_full };
     (0..ROUNDS).for_each(|_| chaos.round());
     chaos.heal();
     for record in chaos.world.ledger.records().filter(|record| record.saved.is_some()) {
@@ -64,8 +65,8 @@ struct Chaos {
     world: World,
     random: Random,
     jobs: Vec<(JobId, Ask)>,
-    /// Jobs that were refused as they were asked for.
-    doomed: BTreeSet<JobId>,
+    /// Jobs whose asker knew of no computer for them when they were asked for.
+    hopeless: BTreeSet<JobId>,
     ever_full: BTreeSet<usize>,
 }
 
@@ -102,8 +103,16 @@ impl Chaos {
         ask.wishes.avoid_battery = random.random_bool(0.2);
         ask.wishes.patient = random.random_bool(0.7);
         ask.flaw = [Flaw::BadInput, Flaw::CrashesWorkers].get(random.random_range(0..25)).copied();
+        let heard_of = |node: &&Node| {
+            self.world.asker(n).computer(node.id).is_some_and(|computer| {
+                let has_room = |advert: &Advert| advert.standing != Standing::DiskFull;
+                computer.advert.as_deref().is_some_and(has_room)
+                    && (ask.wishes.patient || computer.link.is_some())
+            })
+        };
+        let hopeless = !self.world.nodes.iter().filter(heard_of).any(|node| suits(node, &ask));
         let id = self.world.ask(n, &ask);
-        self.doomed.extend(self.world.record(id).took_s.map(|_| id));
+        self.hopeless.extend(hopeless.then_some(id));
         self.jobs.push((id, ask));
     }
 
@@ -187,11 +196,15 @@ impl Chaos {
         let known: BTreeSet<_> = obstacles.flat_map(|o| &o.candidates).map(|c| c.id).collect();
         let able = self.world.nodes.iter().enumerate().any(|(n, node)| {
             (node.mesh == mesh && known.contains(&node.id) && !self.ever_full.contains(&n))
-                && ask.wishes.only_on.is_none_or(|named| named == node.id)
-                && node.machine.able_to_run(&ask.model).count() > 0
+                && suits(node, ask)
         });
-        !known.is_empty() && (self.doomed.contains(id) || !able)
+        !known.is_empty() && (self.hopeless.contains(id) || !able)
     }
+}
+
+fn suits(node: &Node, ask: &Ask) -> bool {
+    ask.wishes.only_on.is_none_or(|named| named == node.id)
+        && node.machine.able_to_run(&ask.model).count() > 0
 }
 
 fn catalog() -> [Model; 3] {

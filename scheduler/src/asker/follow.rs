@@ -6,6 +6,7 @@ use covey_protocol::{AttemptId, Instruction, NodeId, Stage};
 
 use super::{Asker, AskerAction};
 use crate::job::Listed;
+use crate::placement::UNMEASURED_BYTES_PER_S;
 use crate::{Attempt, Computer};
 
 /// After starting or waking, an asker has this long to hear from its runners before it gives
@@ -45,6 +46,10 @@ impl Asker {
         let reconnected = self.fleet.get(&computer.id).and_then(serial) != serial(&computer);
         if reconnected && computer.link.is_some() {
             self.doubt.cleared.insert(computer.id);
+            // It may be a better link, and one that looks slow would never be used to find out.
+            if let Some(speed) = self.speeds.get_mut(&computer.id) {
+                *speed = speed.max((*speed * UNMEASURED_BYTES_PER_S).sqrt());
+            }
         }
         let own = computer.queue().iter().filter(|holding| holding.asker == self.me);
         let stages: BTreeMap<AttemptId, &Stage> = own.map(|h| (h.attempt, &h.stage)).collect();

@@ -146,10 +146,10 @@ impl Asker {
         // Each confirmed attempt with its finish time. An unconfirmed one may change everything.
         let mut confirmed = Vec::new();
         for attempt in piece.live().filter(|attempt| self.is_online(attempt.runner)) {
-            let running = attempt.listed? == Listed::Running;
-            let finish_s = plan.finish_s(attempt)?;
+            let running = attempt.listed.filter(|&l| l != Listed::Finished)? == Listed::Running;
             let held_up = !running && plan.assess_attempt(attempt, question).is_none();
-            confirmed.push((attempt, running, if held_up { f64::INFINITY } else { finish_s }));
+            let finish_s = plan.finish_s(attempt).filter(|_| !held_up);
+            confirmed.push((attempt, running, finish_s.unwrap_or(f64::INFINITY)));
         }
         let &(attempt, running, finish_s) = confirmed.iter().max_by(|a, b| a.2.total_cmp(&b.2))?;
         if confirmed.len() > 1 {

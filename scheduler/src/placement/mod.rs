@@ -16,7 +16,7 @@ use crate::queue::{Queue, Slot};
 use crate::{Attempt, Computer, End, Need, Part, Piece, Wishes};
 
 /// Ordinary Wi-Fi, assumed until a transfer has been timed.
-const UNMEASURED_BYTES_PER_S: f64 = 20e6;
+pub(crate) const UNMEASURED_BYTES_PER_S: f64 = 20e6;
 const OWN_DISK_BYTES_PER_S: f64 = 1e9;
 /// By then the runner's advert has caught up with what it said when it declined.
 const DECLINE_LASTS_S: f64 = 2.0;
@@ -148,7 +148,7 @@ impl<'a> Plan<'a> {
         let queue = &self.queues[&(computer.id, model.engine.name.as_str())];
         let advert = computer.advert.as_deref();
         let fits = advert.is_some_and(|a| fits_beside(model, a.free_memory_bytes, &a.queue));
-        let slot = queue.slot(self.me, model, part.task.units(), fits);
+        let slot = queue.slot((self.me, question.attempt.job), model, part.task.units(), fits);
 
         let is_here = |attempt: &Attempt| attempt.is_on(computer, model);
         let declines = piece.attempts.iter().filter_map(|attempt| match attempt.ended {

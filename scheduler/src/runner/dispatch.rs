@@ -89,14 +89,14 @@ impl Runner {
         let id = RunId(self.ids_made);
 
         let unfinished = self.entries.iter().filter(|entry| entry.held.result.is_none());
-        let askers = unfinished.map(|entry| entry.held.asker).collect::<BTreeSet<_>>().len();
+        let jobs = unfinished.map(|entry| entry.held.id.job).collect::<BTreeSet<_>>().len();
         let held = &self.entries[n].held;
         let (attempt, work) = (held.id, held.work.clone());
         let run_s = pace.run_s(work.task.units());
         // A short job that went out of turn must not drag everyone's turn along with it.
         let unstarted = self.entries.iter().filter(|entry| entry.is_queued());
         let first_turn_s = unstarted.map(|entry| entry.turn_s).fold(f64::INFINITY, f64::min);
-        self.turn_s = self.turn_s.max(first_turn_s) + run_s / askers as f64;
+        self.turn_s = self.turn_s.max(first_turn_s) + run_s / jobs as f64;
 
         let load_s = cold.then_some(pace.load_s);
         self.entries[n].run = Some(Run::new(now, id, worker, load_s, run_s, pace.samples > 0));

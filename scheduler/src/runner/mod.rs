@@ -37,7 +37,7 @@ pub struct Runner {
     members: BTreeSet<NodeId>,
     /// Former members, whose last offers may still be on their way.
     removed: BTreeSet<NodeId>,
-    /// The turn that a new asker's job gets. It advances as each asker's share of the work done.
+    /// The turn that a new asker's job gets. It advances as one job's share of the work done.
     turn_s: f64,
     ids_made: u64,
     clock: Clock,
@@ -214,11 +214,16 @@ impl Runner {
     }
 
     /// An attempt whose model has gone is first in line, to fail with that message.
-    fn slot(&self, now: f64, Held { asker, work, .. }: &Held) -> Slot {
+    fn slot(&self, now: f64, Held { id, asker, work, .. }: &Held) -> Slot {
         let Some(model) = self.conditions.model(work) else { return Slot::default() };
         let (model, holdings) = (self.advertise(now, model), self.queue(now));
         let fits = fits_beside(&model, self.conditions.free_memory_bytes, &holdings);
-        let slot = Queue::new(&model, &holdings, 0.0).slot(*asker, &model, work.task.units(), fits);
+        let slot = Queue::new(&model, &holdings, 0.0).slot(
+            (*asker, id.job),
+            &model,
+            work.task.units(),
+            fits,
+        );
         let ready = self.conditions.standing == Standing::Ready && model.trouble.is_none();
         if ready { slot } else { Slot { wait_s: NOT_SOON_S, ..slot } }
     }

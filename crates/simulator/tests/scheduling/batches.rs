@@ -77,9 +77,27 @@ fn askers_take_turns_on_a_shared_computer() {
         }
         let small = world.ask(1, &pictures(4));
         // Neither behind the 30 pictures that are left, nor wholly in front of them.
-        assert!((35.0..50.0).contains(&took_s(&mut world, small)));
+        assert!((30.0..50.0).contains(&took_s(&mut world, small)));
         assert_eq!(world.record(large).took_s, None);
     }
+}
+
+#[test]
+fn a_new_job_does_not_wait_for_its_askers_whole_batch() {
+    let mut world = World::new(0, [computer("pc", 5.0)]);
+    world.ask(0, &pictures(40));
+    world.run_for(22.0);
+    let single = world.ask(0, &pictures(1));
+    assert!(took_s(&mut world, single) < 16.0);
+}
+
+#[test]
+fn many_single_jobs_earn_an_asker_no_more_than_its_share() {
+    let mut world = World::new(0, [desk("first"), desk("second"), computer("pc", 5.0)]);
+    (0..40).for_each(|_| _ = world.ask(0, &pictures(1)));
+    world.run_for(22.0);
+    let small = world.ask(1, &pictures(4));
+    assert!((30.0..50.0).contains(&took_s(&mut world, small)));
 }
 
 /// How long a memo takes when it is asked for during a picture of 80 s, and how long that takes.

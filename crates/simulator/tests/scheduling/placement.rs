@@ -65,6 +65,13 @@ fn a_slow_link_is_learned_and_keeps_large_inputs_at_home() {
     let job = world.ask(0, &talk);
     assert_eq!(world.finish(job).runners(), ["here"]);
     assert_says(&reasons(&world, job), "because the files must travel");
+
+    // A new connection may be a better one.
+    world.change(1, Change::MoveToNetwork(1));
+    world.run_for(5.0);
+    world.change(1, Change::MoveToNetwork(0));
+    world.run_for(2.0);
+    assert_eq!(runner_of(&mut world, &talk), "far");
 }
 
 #[test]
