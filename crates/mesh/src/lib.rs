@@ -10,6 +10,8 @@ mod membership;
 mod mesh;
 mod pairing;
 mod state;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 use std::io;

@@ -134,7 +134,7 @@ async fn take_updates(
                 merged.map_err(io::Error::other)?;
             }
             Ok(Update::Advert(advert)) => {
-                shared.set_advert(peer, advert);
+                shared.set_advert(peer, advert).map_err(io::Error::other)?;
                 if !std::mem::replace(&mut online, true) {
                     go_online(shared, peer, connection);
                 }

@@ -100,11 +100,20 @@ impl Shared {
         Ok(())
     }
 
-    pub fn set_advert(&self, peer: NodeId, advert: Advert) {
+    pub fn set_advert(&self, peer: NodeId, advert: Advert) -> Result<(), StoreError> {
         let lasting = |advert: &Advert| {
             let models: Vec<_> = advert.models.iter().map(|model| model.info.clone()).collect();
             (advert.hardware.clone(), models)
         };
+        let renamed = |contact: &Contact| contact.name != advert.name;
+        if self.state().membership.contacts.get(&peer).is_some_and(renamed) {
+            self.change_membership(|membership| {
+                membership
+                    .contacts
+                    .entry(peer)
+                    .and_modify(|known| known.name = advert.name.clone());
+            })?;
+        }
         let mut state = self.state();
         let worth_saving = state.adverts.get(&peer).map(lasting) != Some(lasting(&advert));
         state.adverts.insert(peer, advert);
@@ -112,6 +121,7 @@ impl Shared {
             tracing::warn!("could not remember a peer's advert: {error}");
         }
         self.peers_changed.send_replace(());
+        Ok(())
     }
 }
 
