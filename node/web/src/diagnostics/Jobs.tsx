@@ -70,7 +70,7 @@ function Row({ job, open, toggle }: { job: Job; open: boolean; toggle: () => voi
         </button>
         <div class="job-state">
           <Status tone={tone}>{label}</Status>
-          {job.actual_s != null && <small>{seconds(job.actual_s)}</small>}
+          {job.state === "done" && job.actual_s != null && <small>{seconds(job.actual_s)}</small>}
         </div>
       </div>
       <div class="job-body">

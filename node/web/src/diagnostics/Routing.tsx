@@ -11,6 +11,8 @@ export function Routing({ job }: { job: Job }) {
   const attempts = job.pieces.flatMap(({ label, attempts }) =>
     attempts.map((attempt) => ({ attempt, piece: job.pieces.length > 1 ? label : undefined })),
   );
+  // A job that no computer took already gives every computer's reason in its message.
+  const offered = attempts.length > 0;
   return (
     <div class="routing">
       {job.notes.map((note, index) => (
@@ -18,8 +20,8 @@ export function Routing({ job }: { job: Job }) {
           <Message text={note} />
         </p>
       ))}
-      {job.candidates.length > 0 && <Candidates candidates={job.candidates} />}
-      {attempts.length > 0 && (
+      {offered && job.candidates.length > 0 && <Candidates candidates={job.candidates} />}
+      {offered && (
         <ol class="attempts" aria-label="Attempts">
           {attempts.map(({ attempt, piece }) => (
             <li key={attempt.number}>
@@ -30,7 +32,7 @@ export function Routing({ job }: { job: Job }) {
       )}
       <dl class="figures">
         {job.predicted_s != null && <Figure name="Predicted" value={seconds(job.predicted_s)} />}
-        {job.actual_s != null && <Figure name="Actual" value={seconds(job.actual_s)} />}
+        {offered && job.actual_s != null && <Figure name="Actual" value={seconds(job.actual_s)} />}
         <Figure name="Job" value={job.id.slice(0, 8)} />
       </dl>
     </div>
