@@ -99,8 +99,9 @@ impl Container {
                     return Err(error.into());
                 }
                 Err(_) => {
-                    // A WAV of unknown length has no other way to end.
-                    self.broke_off = self.format.format_info().format != FORMAT_ID_WAVE;
+                    // A WAV or WebM file of unknown length has no other way to end.
+                    let format = self.format.format_info().format;
+                    self.broke_off = ![FORMAT_ID_WAVE, FORMAT_ID_MKV].contains(&format);
                     return Ok(Next::End);
                 }
             }

@@ -1,5 +1,6 @@
 //! Recordings in any common format, streamed as mono samples at the rate that the caller wants.
 
+mod codec;
 mod container;
 mod decoder;
 mod repair;
@@ -14,7 +15,7 @@ use container::Container;
 use decoder::Decoder;
 use resample::Resampler;
 
-const FORMATS: &str = "WAV, FLAC, MP3, M4A or Ogg Vorbis";
+const FORMATS: &str = "WAV, FLAC, MP3, M4A or Ogg";
 
 /// Headers and decoders count an encoder's padding differently, so a little may seem to be missing.
 const LENGTH_SLACK_S: f64 = 0.15;

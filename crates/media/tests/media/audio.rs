@@ -66,6 +66,9 @@ fn every_format_is_read_at_any_rate_and_channel_count() {
         "-f ipod -ar 48000 -ac 6 -c:a alac",
         "-f adts -ar 32000",
         "-f ogg -ar 44100 -ac 2 -c:a libvorbis",
+        "-f ogg -c:a libopus -application voip -b:a 16k",
+        "-f mp4 -ac 6 -c:a libopus",
+        "-f webm -ac 2 -c:a libopus",
         "-f matroska -c:a flac",
         "-f aiff",
         "-f caf",
@@ -83,6 +86,7 @@ fn files_written_to_a_pipe_are_whole() {
         "-f mp3 -b:a 64k",
         "-f mp3 -q:a 2",
         "-f ogg -c:a libvorbis",
+        "-f webm -c:a libopus",
         "-f mp4 -movflags empty_moov -frag_duration 1000000",
     ] {
         assert_whole_tone(&ffmpeg_piped(TONE, options), options);
@@ -97,6 +101,17 @@ fn a_wav_whose_length_was_never_filled_in_is_whole() {
         wav[4..8].copy_from_slice(&(placeholder + 36).to_le_bytes());
         wav[data + 4..data + 8].copy_from_slice(&placeholder.to_le_bytes());
         assert_whole_tone(&wav, &format!("length {placeholder:#x}"));
+    }
+}
+
+#[test]
+fn aac_marked_as_high_efficiency_is_read() {
+    // ffmpeg cannot encode it, so this sets the mark in the config of plain 22.05 kHz AAC.
+    let mut m4a = ffmpeg(TONE, "-f ipod -ar 22050");
+    let config = m4a.windows(5).rposition(|bytes| bytes == b"\x13\x88\x56\xe5\0").unwrap();
+    for marked in [b"\x13\x88\x56\xe5\xa0", b"\x2b\x8a\x08\0\0"] {
+        m4a[config..config + 5].copy_from_slice(marked);
+        assert_whole_tone(&m4a, &format!("{marked:x?}"));
     }
 }
 
@@ -127,6 +142,7 @@ fn a_truncated_file_says_how_much_was_read() {
         ("-f ipod -c:a aac -movflags faststart", " of 6.0 s"),
         ("-f ipod -c:a alac -movflags faststart", " of 6.0 s"),
         ("-f ogg -c:a libvorbis -page_duration 100000", ""),
+        ("-f ogg -c:a libopus -page_duration 100000", ""),
     ] {
         let whole = ffmpeg("anoisesrc=duration=6:seed=1", options);
         let heard = hear(&whole[..whole.len() / 2]).unwrap_or_else(|e| panic!("{options}: {e}"));
@@ -176,10 +192,9 @@ fn files_without_sound_are_refused() {
 #[test]
 fn an_unsupported_codec_is_named() {
     for (options, name) in [
-        ("-f ogg -c:a libopus", "Opus"),
         ("-f mp4 -c:a ac3", "AC-3"),
         ("-f asf -c:a wmav2", "Windows Media Audio"),
-        ("-f ipod -ac 6", "surround"),
+        ("-f ipod -ac 6", "AAC with more than two channels"),
     ] {
         let message = refusal(&ffmpeg(TONE, options));
         assert!(message.contains(name), "{options}: {message}");
@@ -187,13 +202,26 @@ fn an_unsupported_codec_is_named() {
 }
 
 #[test]
-fn a_file_cut_anywhere_gives_sound_or_a_refusal_that_blames_the_file() {
-    for options in ["-f wav", "-f flac", "-f mp3", "-f ipod -movflags faststart", "-f ogg"] {
-        let whole = ffmpeg("sine=duration=0.5", options);
-        for length in (1..whole.len()).step_by(whole.len() / 40) {
-            match hear(&whole[..length]) {
-                Ok(heard) => assert!(heard.read_s > 0.0, "{options} at {length}"),
-                Err(error) => assert!(!matches!(error, AudioError::Io(_)), "{options}: {error}"),
+fn a_file_cut_or_spoiled_anywhere_gives_sound_or_a_refusal_that_blames_the_file() {
+    for options in [
+        "-f wav",
+        "-f flac",
+        "-f mp3",
+        "-f ipod -movflags faststart",
+        "-f ipod -c:a alac",
+        "-f ogg",
+        "-f webm -c:a libopus",
+    ] {
+        let whole = ffmpeg("sine=duration=0.3", options);
+        for at in (1..64).chain((64..whole.len()).step_by(whole.len() / 60)) {
+            let mut spoiled = whole.clone();
+            spoiled[at] ^= 0xff;
+            for bytes in [&whole[..at], &spoiled] {
+                match hear(bytes) {
+                    Ok(heard) => assert!(heard.read_s > 0.0, "{options} at {at}"),
+                    Err(AudioError::Io(error)) => panic!("{options} at {at}: {error}"),
+                    Err(_) => {}
+                }
             }
         }
     }
