@@ -20,6 +20,7 @@ from diffusers import (
 )
 from PIL import Image
 from safetensors.torch import save_file
+
 from stand_in import SD_15, SD_TURBO, shrunk, write, write_json
 
 PROMPTS = [
@@ -104,18 +105,14 @@ def load(folder: Path, variant: str | None) -> Any:
 
 
 def token_ids(pipeline: Any, text: str) -> list[int]:
-    return list(
-        pipeline.tokenizer(text, padding="max_length", truncation=True).input_ids
-    )
+    return list(pipeline.tokenizer(text, padding="max_length", truncation=True).input_ids)
 
 
 @torch.no_grad()
 def record(pipeline: Any, task: Task, picture: Image.Image | None, stem: Path) -> None:
     tensors = {"text": pipeline.encode_prompt(task.prompt, "cpu", 1, False)[0][0]}
 
-    def keep_latent(
-        _pipeline: Any, step: int, _timestep: Any, state: dict[str, Any]
-    ) -> Any:
+    def keep_latent(_pipeline: Any, step: int, _timestep: Any, state: dict[str, Any]) -> Any:
         tensors[f"step {step + 1}"] = state["latents"][0].permute(1, 2, 0).contiguous()
         return state
 
@@ -123,9 +120,7 @@ def record(pipeline: Any, task: Task, picture: Image.Image | None, stem: Path) -
         start: dict[str, Any] = {"width": task.width, "height": task.height}
     else:
         parts = pipeline.components
-        pipeline = StableDiffusionImg2ImgPipeline(
-            **parts, requires_safety_checker=False
-        )
+        pipeline = StableDiffusionImg2ImgPipeline(**parts, requires_safety_checker=False)
         start = {"image": picture, "strength": task.strength}
     pipeline.set_progress_bar_config(disable=True)
     pixels = pipeline(

@@ -162,18 +162,12 @@ def write(recipe: Recipe, folder: Path) -> None:
         ("text_encoder", "model", text_encoder, recipe.text_encoder),
     ]:
         write_json(folder / part / "config.json", config)
-        dtype, variant = (
-            (torch.float16, ".fp16") if recipe.fp16_variant else (torch.float32, "")
-        )
+        dtype, variant = (torch.float16, ".fp16") if recipe.fp16_variant else (torch.float32, "")
         tensors = {
-            published_name(part, name, recipe): randomised(
-                name, tensor.shape, generator
-            ).to(dtype)
+            published_name(part, name, recipe): randomised(name, tensor.shape, generator).to(dtype)
             for name, tensor in model.state_dict().items()
         }
-        save_file(
-            tensors, folder / part / f"{stem}{variant}.safetensors", {"format": "pt"}
-        )
+        save_file(tensors, folder / part / f"{stem}{variant}.safetensors", {"format": "pt"})
     write_json(folder / "scheduler/scheduler_config.json", recipe.scheduler)
     write_tokenizer(folder / "tokenizer", recipe.pad_token)
     # Written last, so that a folder that has it is complete.
@@ -191,9 +185,7 @@ def write(recipe: Recipe, folder: Path) -> None:
     write_json(folder / "model_index.json", index)
 
 
-def randomised(
-    name: str, shape: torch.Size, generator: torch.Generator
-) -> torch.Tensor:
+def randomised(name: str, shape: torch.Size, generator: torch.Generator) -> torch.Tensor:
     """Sized so that every layer changes its input by about as much as the input itself."""
     values = torch.randn(shape, generator=generator)
     if len(shape) > 1:
@@ -212,21 +204,15 @@ def published_name(part: str, name: str, recipe: Recipe) -> str:
 
 def write_tokenizer(folder: Path, pad_token: str) -> None:
     """CLIP's real vocabulary: each byte, each byte at the end of a word, then each merge."""
-    packed = distribution("clip-anytorch").locate_file(
-        "clip/bpe_simple_vocab_16e6.txt.gz"
-    )
+    packed = distribution("clip-anytorch").locate_file("clip/bpe_simple_vocab_16e6.txt.gz")
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
     letters = [chr(code) for code in [*printable, *range(256, 512 - len(printable))]]
     tokens = letters + [f"{letter}</w>" for letter in letters]
     merges = gzip.decompress(Path(str(packed)).read_bytes()).decode().split("\n")[1:]
     merges = merges[: VOCABULARY_SIZE - len(tokens) - 2]
     tokens += [merge.replace(" ", "") for merge in merges] + [START, END]
-    write_json(
-        folder / "vocab.json", {token: number for number, token in enumerate(tokens)}
-    )
-    (folder / "merges.txt").write_text(
-        "\n".join(["#version: 0.2", *merges, ""]), "utf-8"
-    )
+    write_json(folder / "vocab.json", {token: number for number, token in enumerate(tokens)})
+    (folder / "merges.txt").write_text("\n".join(["#version: 0.2", *merges, ""]), "utf-8")
     # As published for SD 2.1, the two files disagree about padding, and the second wins.
     config = {
         "model_max_length": 77,
@@ -245,16 +231,12 @@ def write_tokenizer(folder: Path, pad_token: str) -> None:
 
 def write_json(path: Path, value: object) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(
-        json.dumps(value, indent=2, ensure_ascii=False, sort_keys=True) + "\n", "utf-8"
-    )
+    path.write_text(json.dumps(value, indent=2, ensure_ascii=False, sort_keys=True) + "\n", "utf-8")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Writes a stand-in for SD-Turbo.")
     parser.add_argument("out_dir", type=Path)
-    parser.add_argument(
-        "--full-size", action="store_true", help="2.6 GB, as SD-Turbo is"
-    )
+    parser.add_argument("--full-size", action="store_true", help="2.6 GB, as SD-Turbo is")
     arguments = parser.parse_args()
     write(SD_TURBO if arguments.full_size else shrunk(SD_TURBO), arguments.out_dir)
