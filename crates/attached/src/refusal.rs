@@ -73,11 +73,18 @@ impl Server {
                 let advice = self.advice(path, *status);
                 format!("{server} {trouble}{}. {advice}", self.quote(message))
             }
-            Trouble::Garbled { message, .. } => format!(
-                "{server} {trouble}{}. Check that it is an OpenAI-compatible {} server.",
-                self.quote(message),
-                self.kind
-            ),
+            Trouble::Garbled { message, .. } if message.is_empty() => {
+                format!(
+                    "{server} {trouble}. Check that it is an OpenAI-compatible {} server.",
+                    self.kind
+                )
+            }
+            Trouble::Garbled { message, .. } => {
+                format!(
+                    "{server} {trouble}{}. Check its settings and its log.",
+                    self.quote(message)
+                )
+            }
             Trouble::NoModels | Trouble::NoModel { .. } => format!("{server} {trouble}"),
             Trouble::Transfer(OutboundError::Outside { .. }) => {
                 format!("{trouble} If the server has moved there, add {} again.", self.url)

@@ -78,7 +78,8 @@ fn spaced_as_in(whole: &str, segments: Vec<HeardSegment>) -> Vec<Segment> {
         let Some((gap, after)) = rest.split_once(text.trim()) else {
             return Segment { start_s: start, end_s: end, text: format!(" {}", text.trim()) };
         };
-        if !gap.is_empty() {
+        // whisper.cpp ends each segment with a line break, even in the middle of a word.
+        if gap.contains(' ') {
             text = format!(" {}", text.trim());
         }
         rest = after;
@@ -100,6 +101,13 @@ mod tests {
             let transcript = read(json!({ "text": whole, "segments": segments }));
             assert_eq!((transcript.text().as_str(), transcript.segments.len()), (whole, 2));
         }
+    }
+
+    #[test]
+    fn a_line_break_inside_a_word_is_no_space() {
+        let segments = [" To", "morrow"].map(|text| json!({ "start": 0, "end": 1, "text": text }));
+        let transcript = read(json!({ "text": " To\nmorrow\n", "segments": segments }));
+        assert_eq!(transcript.text(), "Tomorrow");
     }
 
     #[test]
