@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use covey_protocol::{Advert, AttemptId, Holding, ModelAdvert, NodeId};
+use covey_protocol::{Advert, Holding, ModelAdvert, NodeId};
 
 #[derive(Debug, Clone)]
 pub struct Computer {
@@ -31,9 +31,5 @@ impl Computer {
     /// Empty while it is offline, since nothing is then known of its queue.
     pub fn queue(&self) -> &[Holding] {
         self.link.and(self.advert.as_ref()).map_or(&[], |advert| &advert.queue)
-    }
-
-    pub fn holding(&self, attempt: AttemptId) -> Option<&Holding> {
-        self.queue().iter().find(|holding| holding.attempt == attempt)
     }
 }

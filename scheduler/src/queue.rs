@@ -10,6 +10,8 @@ pub struct Queue<'a> {
     slots: usize,
     entries: Vec<Entry<'a>>,
     gap: Option<Gap>,
+    /// The job that leaves the gap. Its own pieces gain nothing by using it.
+    long_job: Option<JobId>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -51,13 +53,15 @@ impl<'a> Queue<'a> {
     /// The queue of `model`'s engine, from `holdings` that are `age_s` old.
     pub fn new(model: &ModelAdvert, holdings: &'a [Holding], age_s: f64) -> Self {
         let slots = model.engine.slots.clamp(1, 1024) as usize;
-        let mut queue = Self { slots, entries: Vec::new(), gap: None };
+        let mut queue = Self { slots, entries: Vec::new(), gap: None, long_job: None };
         for holding in holdings.iter().filter(|holding| holding.engine == model.engine.name) {
             let (running, elapsed_s) = match holding.stage {
                 Stage::Finished => continue,
                 Stage::Queued => (false, 0.0),
                 Stage::Running { gap, .. } => {
-                    queue.gap = queue.gap.or(gap);
+                    if gap.is_some() {
+                        (queue.gap, queue.long_job) = (gap, Some(holding.attempt.job));
+                    }
                     (true, if queue.entries.len() < slots { age_s } else { 0.0 })
                 }
             };
@@ -98,7 +102,8 @@ impl<'a> Queue<'a> {
         // The long job keeps its worker, so a short one with the same model loads a second copy.
         let in_use = self.entries.iter().any(|entry| entry.running && uses_model(entry));
         let load_s = if model.loaded && !in_use { 0.0 } else { model.pace.load_s };
-        if let Some(gap) = self.gap.filter(|gap| fits_beside && load_s + run_s <= gap.length_s) {
+        let may_pass = fits_beside && self.long_job != Some(job);
+        if let Some(gap) = self.gap.filter(|gap| may_pass && load_s + run_s <= gap.length_s) {
             return Slot { wait_s: gap.starts_in_s, load_s, run_s, turn_s, in_gap: true };
         }
 

@@ -15,9 +15,15 @@ use crate::shell::Input;
 
 pub enum Body {
     Advert(Arc<Advert>),
-    Job(JobMessage),
+    Job(Box<JobMessage>),
     /// The end of an offer's journey.
     Receipt(AttemptId, Result<bool, Failure>),
+}
+
+impl From<JobMessage> for Body {
+    fn from(message: JobMessage) -> Self {
+        Self::Job(Box::new(message))
+    }
 }
 
 impl World {
@@ -34,27 +40,21 @@ impl World {
         if what == Instruction::Release {
             self.forget_offer(n, to, attempt);
         }
-        self.send(n, to, Body::Job(JobMessage::ToRunner(attempt, what)));
+        self.send(n, to, JobMessage::ToRunner(attempt, what).into());
     }
 
     pub(crate) fn receive(&mut self, n: usize, from: NodeId, serial: u64, body: Body) {
         let now = self.clock(n);
         match body {
             Body::Advert(advert) => self.hear(n, from, serial, advert),
-            Body::Job(JobMessage::ToAsker(attempt, report)) => {
-                self.process(n).asker.handle_report(now, from, attempt, report);
-            }
-            Body::Job(JobMessage::ToRunner(attempt, instruction)) => {
-                if let Instruction::Offer { work, .. } = &instruction {
-                    if work.has_input && self.nodes[n].standing == Standing::DiskFull {
-                        let full = Failure::new(FailureKind::Engine, "The disk is full.");
-                        self.send(n, from, Body::Receipt(attempt, Err(full)));
-                        return;
-                    }
-                    self.send(n, from, Body::Receipt(attempt, Ok(true)));
+            Body::Job(message) => match *message {
+                JobMessage::ToAsker(attempt, report) => {
+                    self.process(n).asker.handle_report(now, from, attempt, report);
                 }
-                self.process(n).runner.handle_instruction(now, from, attempt, instruction);
-            }
+                JobMessage::ToRunner(attempt, instruction) => {
+                    self.take_instruction(n, from, attempt, instruction);
+                }
+            },
             Body::Receipt(attempt, arrived) => {
                 self.forget_offer(n, from, attempt);
                 self.process(n).asker.handle_sent(now, attempt, arrived);
@@ -74,15 +74,29 @@ impl World {
 
     /// The size of the files that travel with a message.
     pub(crate) fn bytes(&self, body: &Body) -> u64 {
-        match body {
-            Body::Job(JobMessage::ToRunner(attempt, Instruction::Offer { .. })) => {
-                self.ledger.part(*attempt).input.as_ref().map_or(0, |input| input.bytes)
+        let Body::Job(message) = body else { return 0 };
+        match **message {
+            JobMessage::ToRunner(attempt, Instruction::Offer { .. }) => {
+                self.ledger.part(attempt).input.as_ref().map_or(0, |input| input.bytes)
             }
-            Body::Job(JobMessage::ToAsker(attempt, Report::Done(_))) => {
-                output_bytes(&self.ledger.part(*attempt).task)
+            JobMessage::ToAsker(attempt, Report::Done(_)) => {
+                output_bytes(&self.ledger.part(attempt).task)
             }
             _ => 0,
         }
+    }
+
+    fn take_instruction(&mut self, n: usize, from: NodeId, attempt: AttemptId, what: Instruction) {
+        if let Instruction::Offer { work, .. } = &what {
+            let refused = work.has_input && self.nodes[n].standing == Standing::DiskFull;
+            let full = || Failure::new(FailureKind::Engine, "The disk is full.");
+            self.send(n, from, Body::Receipt(attempt, (!refused).then_some(true).ok_or_else(full)));
+            if refused {
+                return;
+            }
+        }
+        let now = self.clock(n);
+        self.process(n).runner.handle_instruction(now, from, attempt, what);
     }
 
     fn hear(&mut self, n: usize, id: NodeId, serial: u64, advert: Arc<Advert>) {
@@ -107,7 +121,7 @@ impl World {
     fn send_next_offer(&mut self, n: usize, to: NodeId, job: JobId) {
         let next = self.process(n).offers.get(&(to, job)).and_then(|offers| offers.front());
         if let Some((attempt, offer)) = next.cloned()
-            && !self.send(n, to, Body::Job(JobMessage::ToRunner(attempt, offer)))
+            && !self.send(n, to, JobMessage::ToRunner(attempt, offer).into())
         {
             self.fail_offers(n, to);
         }

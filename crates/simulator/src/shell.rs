@@ -126,7 +126,7 @@ impl World {
             RunnerAction::SaveHistory(history) => disk.history = history,
             RunnerAction::Send { to, attempt, report } => {
                 disk.check_report(attempt, &report);
-                self.send(n, to, Body::Job(JobMessage::ToAsker(attempt, report)));
+                self.send(n, to, JobMessage::ToAsker(attempt, report).into());
             }
             RunnerAction::Start { run, worker, attempt, work } => {
                 self.start_run(n, run, worker, attempt, work);

@@ -36,6 +36,7 @@ pub struct Asker {
 
 /// To be carried out in order: what a message relies on is always saved before it is sent.
 #[derive(Debug, Clone, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "most actions are the large kind")]
 pub enum AskerAction {
     /// Write this job to disk. If it has ended, the asker has now forgotten it.
     Save(Box<Job>),

@@ -36,10 +36,9 @@ impl Asker {
     /// Where each piece of `order` would go, without sending it.
     pub fn preview(&self, now: f64, order: Order) -> Job {
         let mut job = Job::new(now, order);
-        let mut plan = self.plan(now);
-        let mut next = next_attempt(&job);
-        for n in 0..job.pieces.len() {
-            match self.place(now, &mut plan, &job, n, &mut next) {
+        let pieces = in_order((0..job.pieces.len()).map(|n| (&job, n)));
+        for (_, n, decision) in self.place_all(now, pieces) {
+            match decision {
                 Decision::Offer { attempt, .. } => job.add_attempt(n, *attempt),
                 Decision::Wait(obstacle) => job.pieces[n].obstacle = obstacle,
                 Decision::Fail(obstacle) => job.pieces[n].obstacle = Some(obstacle),
@@ -69,15 +68,13 @@ impl Asker {
             attempt.listed.is_some() || self.is_online(runner) || self.doubt.covers(now, runner)
         };
         let homeless = self.open_pieces().filter(|&(job, n)| !job.pieces[n].live().any(in_hand));
-        let decisions = self.decide(now, oldest_first(homeless), |plan, job, n, next| {
-            Some(self.place(now, plan, job, n, next))
-        });
+        let decisions = self.place_all(now, in_order(homeless));
         self.apply(now, decisions);
     }
 
     /// Moves work that another computer would now finish clearly sooner, last in line first.
     pub(super) fn rebalance(&mut self, now: f64) {
-        let pieces = oldest_first(self.open_pieces());
+        let pieces = in_order(self.open_pieces());
         let stride = pieces.len().div_ceil(REVIEWED_PER_TICK).max(1);
         let due = pieces.into_iter().rev().skip(self.ticks % stride).step_by(stride);
         let decisions =
@@ -103,6 +100,10 @@ impl Asker {
             Some((job.id(), n, decide(plan, job, n, next)?))
         });
         decisions.collect()
+    }
+
+    fn place_all(&self, now: f64, pieces: Vec<(&Job, usize)>) -> Vec<(JobId, usize, Decision)> {
+        self.decide(now, pieces, |plan, job, n, next| Some(self.place(now, plan, job, n, next)))
     }
 
     fn place<'a>(
@@ -221,9 +222,13 @@ fn is_worth_moving(piece: &Piece, running: bool, finish_s: f64, to: &Choice) -> 
     }
 }
 
-fn oldest_first<'a>(pieces: impl Iterator<Item = (&'a Job, usize)>) -> Vec<(&'a Job, usize)> {
+/// Oldest job first. Within a batch the longest piece goes first, so that short ones fill the end.
+fn in_order<'a>(pieces: impl Iterator<Item = (&'a Job, usize)>) -> Vec<(&'a Job, usize)> {
     let mut pieces: Vec<_> = pieces.collect();
-    pieces.sort_by(|(a, _), (b, _)| a.asked_at.total_cmp(&b.asked_at));
+    let units = |job: &Job, n: usize| job.order.parts[n].task.units();
+    pieces.sort_by(|&(a, m), &(b, n)| {
+        a.asked_at.total_cmp(&b.asked_at).then_with(|| units(b, n).total_cmp(&units(a, m)))
+    });
     pieces
 }
 

@@ -89,7 +89,7 @@ impl Run {
 
     /// Returns how long the whole run will take, if that had only been a guess until now.
     pub fn advanced(&mut self, now: f64, progress: Progress) -> Option<f64> {
-        // `max` and `min` turn NaN into a number, which `clamp` does not.
+        // Unlike `clamp`, `max` turns NaN into a number.
         let done = f64::from(progress.fraction).max(0.0);
         let left = 1.0 - done.min(1.0);
         let projected_s = (!self.measured && done >= TELLING_SHARE).then(|| self.run_s(now) / done);

@@ -34,6 +34,7 @@ impl Runner {
             let cost_s = self.cost_s(work, others().any(|worker| worker.digest == work.digest));
             let can_start = |model| self.can_start(now, model, room_bytes);
             if work.engine == Engine::BUILT_IN
+                && entry.held.id.job != self.entries[long].held.id.job
                 && cost_s <= gap.length_s
                 && self.conditions.model(work).is_some_and(can_start)
             {

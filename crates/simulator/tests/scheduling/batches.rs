@@ -45,6 +45,17 @@ fn an_attached_engine_runs_as_many_jobs_at_once_as_it_has_slots() {
 }
 
 #[test]
+fn a_long_file_at_the_end_of_a_batch_does_not_start_last() {
+    let listener = Model::new("listener", Kind::Transcribe, 0.1);
+    let mut world =
+        World::new(0, ["one", "two"].map(|name| Machine::new(name, [listener.clone()])));
+    let mut files = Ask::new(&listener.info, recording(100.0), 6);
+    files.parts.push(recording(600.0));
+    let job = world.ask(0, &files);
+    assert!(took_s(&mut world, job) < 62.0);
+}
+
+#[test]
 fn unstarted_work_is_recalled_from_a_computer_that_proves_slow() {
     let boaster = Machine { gflops: 1000.0, ..computer("boaster", 20.0) };
     let mut world = World::new(0, [computer("steady", 2.0), boaster]);
