@@ -2,11 +2,10 @@
 
 use candle_core::{D, Device, Module, Result, Tensor, bail};
 use candle_nn::VarBuilder;
-use rayon::prelude::*;
 use rten_simd::{Isa, SimdOp};
 use rten_vecmath::{Sum, SumSquareSub};
 
-use crate::rows::{is_native, with_rows};
+use crate::rows::{fill_in_parts, is_native, with_rows};
 use crate::simd::dispatch;
 
 /// Normalises over the last dimension, then scales and shifts.
@@ -36,13 +35,15 @@ impl Module for LayerNorm {
         if input.dim(D::Minus1)? != weight.len() {
             bail!("a norm of size {} was given shape {:?}", weight.len(), input.shape());
         }
-        let mut output = vec![0.0; input.elem_count()];
-        with_rows(input, |rows| {
-            let places = output.par_chunks_mut(weight.len()).with_min_len(TASK_ROWS);
-            places.enumerate().for_each(|(r, place)| {
-                let row = rows.row(r).to_slice().expect("rows are contiguous");
-                dispatch!(|isa| normalise(isa, row, &weight, &bias, self.epsilon, place));
-            });
+        let output = with_rows(input, |rows| {
+            let (len, size) = rows.dim();
+            fill_in_parts([1, len, size], (TASK_ROWS, size), |[_, first, _], mut part| {
+                for (r, place) in part.outer_iter_mut().enumerate() {
+                    let row = rows.row(first + r).to_slice().expect("rows are contiguous");
+                    let place = place.into_slice().expect("rows are contiguous");
+                    dispatch!(|isa| normalise(isa, row, &weight, &bias, self.epsilon, place));
+                }
+            })
         })?;
         Tensor::from_vec(output, input.shape(), &Device::Cpu)
     }

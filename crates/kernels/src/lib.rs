@@ -14,6 +14,7 @@ mod linear;
 mod matmul;
 mod rows;
 mod simd;
+mod softmax;
 #[cfg(test)]
 mod testing;
 
@@ -24,3 +25,4 @@ pub use group_norm::GroupNorm;
 pub use layer_norm::LayerNorm;
 pub use linear::{Fused, Linear};
 pub use matmul::Precision;
+pub use softmax::{Peak, log_add};

@@ -2,11 +2,11 @@
 
 use candle_core::{D, Device, Module, Result, Tensor, bail};
 use candle_nn::VarBuilder;
-use ndarray::{Array1, Array2, ArrayView2, Axis, s};
-use rayon::prelude::*;
+use ndarray::{ArrayView2, s};
 
 use crate::matmul::{OUTPUT_STEP, Packed, TILE_ROWS};
-use crate::rows::{is_native, with_rows};
+use crate::rows::{fill_in_parts, is_native, with_rows};
+use crate::simd::dispatch;
 use crate::{Activation, Precision};
 
 /// `input · weightᵀ + bias`, over the input's last dimension.
@@ -31,7 +31,7 @@ enum Weights {
 
 struct Native {
     matrix: Packed,
-    bias: Option<Array1<f32>>,
+    bias: Option<Vec<f32>>,
 }
 
 /// The most rows in one task: few enough to stay in the second-level cache.
@@ -46,7 +46,7 @@ impl Linear {
         }
         let weights = if is_native(weight) {
             let matrix = with_rows(weight, |weight| Packed::new(weight, precision))?;
-            let bias = bias.map(Tensor::to_vec1).transpose()?.map(Array1::from_vec);
+            let bias = bias.map(Tensor::to_vec1).transpose()?;
             Weights::Native(Native { matrix, bias })
         } else {
             Weights::Candle(candle_nn::Linear::new(weight.contiguous()?, bias.cloned()))
@@ -84,7 +84,7 @@ impl Linear {
                     Some(residual) => with_rows(residual, |residual| run(Some(residual)))??,
                     None => run(None)?,
                 };
-                Tensor::from_vec(output.into_raw_vec_and_offset().0, shape, &Device::Cpu)
+                Tensor::from_vec(output, shape, &Device::Cpu)
             }
             Weights::Candle(layer) => {
                 let output =
@@ -118,36 +118,30 @@ impl Native {
         outputs: usize,
         activation: Option<Activation>,
         residual: Option<ArrayView2<f32>>,
-    ) -> Array2<f32> {
-        let mut output = Array2::zeros((input.nrows(), outputs));
-        let (height, width) = task_shape(input.nrows(), outputs);
-        let mut tasks = Vec::new();
-        for (i, mut band) in output.axis_chunks_iter_mut(Axis(0), height).enumerate() {
-            for column in (0..outputs).step_by(width) {
-                let (part, rest) = band.split_at(Axis(1), width.min(outputs - column));
-                tasks.push((i * height, column, part));
-                band = rest;
-            }
-        }
-        tasks.into_par_iter().with_max_len(1).for_each(|(row, column, mut part)| {
-            let (rows, columns) = (row..row + part.nrows(), column..column + part.ncols());
-            self.matrix.multiply(input.slice(s![rows.clone(), ..]), column, part.view_mut());
-            let bias = self.bias.as_ref().map(|bias| bias.slice(s![columns.clone()]));
-            let residual = residual.map(|residual| residual.slice_move(s![rows, columns]));
-            for (r, mut values) in part.outer_iter_mut().enumerate() {
-                if let Some(bias) = &bias {
-                    values += bias;
+    ) -> Vec<f32> {
+        let part_shape = task_shape(input.nrows(), outputs);
+        fill_in_parts([1, input.nrows(), outputs], part_shape, |[_, row, column], mut part| {
+            let rows = input.slice(s![row..row + part.nrows(), ..]);
+            self.matrix.multiply(rows, column, part.view_mut());
+            for (r, values) in part.outer_iter_mut().enumerate() {
+                let values = values.into_slice().expect("rows are contiguous");
+                if let Some(bias) = &self.bias {
+                    add(values, &bias[column..]);
                 }
                 if let Some(activation) = activation {
-                    activation.apply(values.as_slice_mut().expect("rows are contiguous"));
+                    activation.apply(values);
                 }
                 if let Some(residual) = &residual {
-                    values += &residual.row(r);
+                    let residual = residual.row(row + r).to_slice().expect("rows are contiguous");
+                    add(values, &residual[column..]);
                 }
             }
-        });
-        output
+        })
     }
+}
+
+fn add(values: &mut [f32], others: &[f32]) {
+    dispatch!(|_isa| values.iter_mut().zip(others).for_each(|(value, other)| *value += other));
 }
 
 /// The rows and outputs in one task. Outputs are cut only when there are too few rows to keep every

@@ -1,7 +1,10 @@
 //! Between candle's tensors and the plain memory that processor kernels work on.
 
+use std::mem::MaybeUninit;
+
 use candle_core::{CpuStorage, DType, Result, Storage, Tensor, bail};
-use ndarray::{ArrayView2, ShapeBuilder};
+use ndarray::{Array3, ArrayView2, ArrayViewMut2, Axis, ShapeBuilder};
+use rayon::prelude::*;
 
 /// Whether this crate's own kernels handle `tensor`. Any other goes to candle's operations.
 pub fn is_native(tensor: &Tensor) -> bool {
@@ -25,6 +28,36 @@ pub fn with_rows<T>(tensor: &Tensor, read: impl FnOnce(ArrayView2<f32>) -> T) ->
     let shape = (tensor.elem_count() / columns, columns).strides((stride, 1));
     let rows = ArrayView2::from_shape(shape, &values[layout.start_offset()..]);
     Ok(read(rows.map_err(candle_core::Error::wrap)?))
+}
+
+/// Makes `[matrices, rows, columns]` values in parallel. Each matrix is cut into parts of at most
+/// `height` by `width`, and `fill` is given each part, zeroed, with the index of its corner.
+pub fn fill_in_parts(
+    shape: [usize; 3],
+    (height, width): (usize, usize),
+    fill: impl Fn([usize; 3], ArrayViewMut2<f32>) + Sync,
+) -> Vec<f32> {
+    // Zeroing it here would keep every other thread waiting.
+    let mut output = Array3::<f32>::uninit(shape);
+    let mut parts = Vec::new();
+    for (index, mut matrix) in output.outer_iter_mut().enumerate() {
+        for column in (0..shape[2]).step_by(width) {
+            let mut strip;
+            (strip, matrix) = matrix.split_at(Axis(1), width.min(shape[2] - column));
+            for row in (0..shape[1]).step_by(height) {
+                let part;
+                (part, strip) = strip.split_at(Axis(0), height.min(shape[1] - row));
+                parts.push(([index, row, column], part));
+            }
+        }
+    }
+    parts.into_par_iter().with_max_len(1).for_each(|(corner, mut part)| {
+        part.fill(MaybeUninit::new(0.0));
+        // SAFETY: the whole part has just been written.
+        fill(corner, unsafe { part.assume_init() });
+    });
+    // SAFETY: the parts cover the output, and each has been written.
+    unsafe { output.assume_init() }.into_raw_vec_and_offset().0
 }
 
 /// The distance between rows, if they are contiguous and evenly spaced.

@@ -6,11 +6,11 @@ mod gpu;
 mod head;
 
 use candle_core::{Device, Result, Tensor, bail};
-use ndarray::{Array2, ArrayView2, Axis, s};
+use ndarray::{ArrayView2, s};
 use rayon::prelude::*;
 
 use crate::Precision;
-use crate::rows::{is_native, with_rows};
+use crate::rows::{fill_in_parts, is_native, with_rows};
 use head::Head;
 
 /// How one attention layer works. It has no weights of its own.
@@ -113,28 +113,14 @@ impl Attention {
     /// One task takes a band of one sequence's queries through one head.
     fn attend_native(&self, queries: ArrayView2<f32>, sequences: &[&[Head]]) -> Vec<f32> {
         let (tokens, size) = (queries.nrows() / sequences.len(), queries.ncols() / self.heads);
-        let mut output = Array2::zeros(queries.dim());
-        let mut tasks = Vec::new();
-        let outputs = output.axis_chunks_iter_mut(Axis(0), tokens);
-        for (i, (heads, mut output)) in sequences.iter().zip(outputs).enumerate() {
-            for (h, head) in heads.iter().enumerate() {
-                let (mut places, rest) = output.split_at(Axis(1), size);
-                output = rest;
-                for first in (0..tokens).step_by(head.band_rows()) {
-                    let count = head.band_rows().min(tokens - first);
-                    let (place, rest) = places.split_at(Axis(0), count);
-                    places = rest;
-                    let row = i * tokens + first;
-                    let band = part(queries, h, size).slice_move(s![row..row + count, ..]);
-                    let hidden = if self.causal { tokens - first - 1 } else { 0 };
-                    tasks.push((head, band, hidden, place));
-                }
-            }
-        }
-        tasks.into_par_iter().for_each_init(Vec::new, |scores, (head, band, hidden, place)| {
-            head.attend(band, hidden, scores, place);
-        });
-        output.into_raw_vec_and_offset().0
+        let band_rows = sequences[0][0].band_rows();
+        let shape = [sequences.len(), tokens, queries.ncols()];
+        fill_in_parts(shape, (band_rows, size), |[sequence, first, column], output| {
+            let row = sequence * tokens + first;
+            let band = queries.slice(s![row..row + output.nrows(), column..column + size]);
+            let hidden = if self.causal { tokens - first - 1 } else { 0 };
+            sequences[sequence][column / size].attend(band, hidden, output);
+        })
     }
 }
 

@@ -30,6 +30,9 @@ const MAX_HALF_LENGTH: f32 = 178.0;
 /// with unsigned bytes in one saturating step.
 const MAX_VALUE: f32 = 127.0;
 
+/// A short tile waits on memory, and the processor's own prefetching stops at the end of each page.
+const READ_AHEAD_WORDS: usize = 1024;
+
 /// One block of one input row.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -104,6 +107,9 @@ fn tile<I: Int8Dot, const ROWS: usize>(
     for (inputs, block) in inputs.iter().zip(panel.chunks_exact(LINES * width)) {
         let mut sums = [load_line(isa, block, 0); ROWS];
         for step in 0..STEPS {
+            if ROWS < TILE_ROWS {
+                ints.prefetch(block.as_ptr().wrapping_add(step * width + READ_AHEAD_WORDS));
+            }
             let weights = load_line(isa, block, 1 + step);
             for (sums, input) in sums.iter_mut().zip(inputs) {
                 let x = ints.splat(i32::from_le_bytes(input.bytes.as_chunks().0[step]));
