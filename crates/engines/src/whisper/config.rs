@@ -5,9 +5,10 @@ use std::path::Path;
 
 use serde::Deserialize;
 
+use super::language::Languages;
 use super::mel::FRAMES;
+use crate::Result;
 use crate::weights::{read_json, unreadable};
-use crate::{Error, Result};
 
 /// The network's sizes, from `config.json`.
 #[derive(Deserialize)]
@@ -46,16 +47,6 @@ pub struct Tokens {
     task_to_id: BTreeMap<String, u32>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Language {
-    pub code: String,
-    /// What follows the start token. A model that knows only English takes nothing.
-    pub prompt: Vec<u32>,
-}
-
-/// ISO 639-1 codes that Whisper spells in its own way.
-const SPELLINGS: [(&str, &str); 2] = [("jv", "jw"), ("nb", "no")];
-
 impl Tokens {
     pub fn load(folder: &Path, config: &Config) -> Result<Self> {
         let path = folder.join("generation_config.json");
@@ -78,32 +69,7 @@ impl Tokens {
         self.no_timestamps.saturating_add(1)
     }
 
-    /// Never empty.
-    pub fn languages(&self) -> Vec<Language> {
-        match self.task_to_id.get("transcribe") {
-            Some(&transcribe) if !self.lang_to_id.is_empty() => {
-                let language = |(name, &id): (&String, _)| Language {
-                    code: name.trim_matches(['<', '|', '>']).to_owned(),
-                    prompt: vec![id, transcribe],
-                };
-                self.lang_to_id.iter().map(language).collect()
-            }
-            _ => vec![Language { code: "en".to_owned(), prompt: Vec::new() }],
-        }
-    }
-
-    /// Finds a language by its code, which may have a region, as in `pt-BR`.
-    pub fn language(&self, asked: &str) -> Result<Language> {
-        let code = asked.split(['-', '_']).next().unwrap_or(asked).to_lowercase();
-        let code = SPELLINGS.iter().find(|(iso, _)| *iso == code).map_or(&*code, |(_, own)| own);
-        let languages = self.languages();
-        languages.iter().find(|language| language.code == code).cloned().ok_or_else(|| {
-            let codes: Vec<_> = languages.iter().map(|language| &*language.code).collect();
-            Error::BadInput(format!(
-                "This model does not know the language \"{asked}\". Leave the language out, or \
-                 use one of these codes: {}.",
-                codes.join(", ")
-            ))
-        })
+    pub fn languages(&self) -> Languages {
+        Languages::new(&self.lang_to_id, self.task_to_id.get("transcribe").copied())
     }
 }

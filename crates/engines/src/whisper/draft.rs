@@ -5,8 +5,7 @@
 
 use std::ops::Range;
 
-use rten_simd::SimdOp;
-use rten_vecmath::{MaxNum, SumExpSub};
+use covey_kernels::{Peak, log_add};
 
 use super::config::Tokens;
 
@@ -37,8 +36,8 @@ pub enum Step {
     Looped,
 }
 
-/// The first phrase starts within a second, as in training.
-const LATEST_FIRST_TICK: usize = 50;
+/// In ticks.
+const SECOND: usize = 50;
 /// Text is a loop when a stretch comes this many times running, and over this many tokens in all.
 const LOOP_REPEATS: usize = 4;
 const LOOP_TOKENS: usize = 32;
@@ -99,21 +98,27 @@ impl<'a> Draft<'a> {
         let (end, first) = (self.tokens.end as usize, self.tokens.first_timestamp() as usize);
         let from_tick = |tick: usize| (first + tick).min(logits.len())..logits.len();
         let (words, times) = match &self.open {
-            None if self.steps == 0 => (0..0, first..from_tick(LATEST_FIRST_TICK + 1).start),
+            // The first phrase starts within a second, as in training.
+            None if self.steps == 0 => (0..0, first..from_tick(SECOND + 1).start),
             None => (end..end + 1, from_tick(self.written_ticks())),
-            Some(phrase) if phrase.text.is_empty() => (0..end + 1, 0..0),
+            Some(phrase) if phrase.text.is_empty() => {
+                // Whisper may open a phrase and stop, to leave it to the next window. These windows
+                // end at pauses, so the phrase is all here.
+                let must_write = !self.phrases.is_empty() && phrase.ticks.len() > SECOND;
+                (0..end + usize::from(!must_write), 0..0)
+            }
             Some(phrase) => (0..end + 1, from_tick(phrase.ticks.start + 1)),
         };
-        let (word, time) = (Choice::among(logits, words), Choice::among(logits, times));
+        let (word, time) = (Peak::of(&logits[words.clone()]), Peak::of(&logits[times.clone()]));
         // A moment's probability is spread over neighbouring timestamps, so they count together.
-        let (chosen, total) = if time.total > word.logit {
-            (&time, time.total)
+        let (token, log_total) = if time.log_total > word.logit {
+            (times.start + time.index, time.log_total)
         } else {
-            (&word, word.total + (time.total - word.total).exp().ln_1p())
+            (words.start + word.index, log_add(word.log_total, time.log_total))
         };
-        self.log_probability += chosen.logit - total;
+        self.log_probability += logits[token] - log_total;
         self.steps += 1;
-        chosen.token
+        token as u32
     }
 
     /// Removes the last `count` tokens of text, and leaves open the phrase where they began.
@@ -126,24 +131,6 @@ impl<'a> Draft<'a> {
             }
             count -= phrase.text.len();
         }
-    }
-}
-
-/// The likeliest of a range of tokens.
-pub struct Choice {
-    token: u32,
-    logit: f32,
-    /// The logarithm of the sum of the whole range's exponentials.
-    pub total: f32,
-}
-
-impl Choice {
-    pub fn among(logits: &[f32], tokens: Range<usize>) -> Self {
-        let candidates = &logits[tokens.clone()];
-        let logit = MaxNum::new(candidates).dispatch();
-        let index = candidates.iter().position(|&candidate| candidate == logit).unwrap_or(0);
-        let total = logit + SumExpSub::new(candidates, logit).dispatch().ln();
-        Self { token: (tokens.start + index) as u32, logit, total }
     }
 }
 
@@ -200,7 +187,7 @@ mod tests {
             &[at(9), SUPPRESSED, 21, 1],
             &[at(5), at(40)],
             &[2, at(39), at(42)],
-            &[3],
+            &[END, 3],
             &[at(120)],
             &[4, END],
         ]);

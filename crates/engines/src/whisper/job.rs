@@ -4,21 +4,19 @@
 //! the decoder's weights are read from memory once for all of them.
 
 use candle_core::Tensor;
+use covey_kernels::Peak;
 use covey_protocol::{Segment, TranscribeTask, Transcript};
 use rayon::prelude::*;
 
 use super::Whisper;
-use super::config::Language;
-use super::draft::{Choice, Draft, Phrase, Step};
+use super::cutter::Cutter;
+use super::draft::{Draft, Phrase, Step};
+use super::language::Language;
 use super::mel::SAMPLE_RATE;
 use super::network::Memory;
-use super::windows::{TICK, Window, Windows, seconds};
+use super::window::{TICK, Window, seconds};
 use crate::{Error, Output, Request, Result};
 
-/// Whisper's authors take a window for silence when the model both expects no speech and is unsure
-/// of the words that it then wrote.
-const NO_SPEECH_PROBABILITY: f32 = 0.6;
-const UNSURE_LOG_PROBABILITY: f32 = -1.0;
 /// A second try must start this much later than the first, so that tries come to an end.
 const LEAST_ADVANCE: usize = 2 * SAMPLE_RATE;
 const SHORTEST_TO_HALVE: usize = 8 * SAMPLE_RATE;
@@ -26,13 +24,14 @@ const SHORTEST_TO_HALVE: usize = 8 * SAMPLE_RATE;
 const ENCODER_SHARE: f64 = 0.7;
 
 pub fn transcribe(model: &Whisper, task: &TranscribeTask, request: Request) -> Result<Output> {
-    let language = task.language.as_deref().map(|code| model.tokens.language(code)).transpose()?;
+    let language = task.language.as_deref().map(|code| model.languages.find(code)).transpose()?;
     let input = request.input.ok_or_else(|| Error::BadInput("The job has no recording.".into()))?;
     let mut job = Job {
         model,
-        source: Source { windows: Windows::open(input)?, again: Vec::new() },
+        source: Source { cutter: Cutter::open(input)?, again: Vec::new() },
         meter: Meter { request, duration_s: task.duration_s, encoded_s: 0.0, decoded_s: 0.0 },
         language,
+        detects: language.is_none(),
         segments: Vec::new(),
     };
     while let Some(batch) = job.encode_batch()? {
@@ -40,14 +39,14 @@ pub fn transcribe(model: &Whisper, task: &TranscribeTask, request: Request) -> R
     }
     job.meter.request.report(STAGE, 1.0)?;
 
-    let Job { source: Source { windows, .. }, language, mut segments, .. } = job;
+    let Job { source: Source { cutter, .. }, language, mut segments, .. } = job;
     segments.sort_by(|a, b| a.start_s.total_cmp(&b.start_s));
     let no_speech = segments.is_empty().then(|| "No speech was heard in the recording.".to_owned());
     // "und" is ISO 639's code for an undetermined language.
-    let language = language.map_or_else(|| "und".to_owned(), |language| language.code);
+    let language = language.map_or("und", |language| &language.code).to_owned();
     Ok(Output {
-        transcript: Some(Transcript { language, duration_s: windows.read_s(), segments }),
-        notes: windows.warning().into_iter().chain(no_speech).collect(),
+        transcript: Some(Transcript { language, duration_s: cutter.read_s(), segments }),
+        notes: cutter.warning().into_iter().chain(no_speech).collect(),
         files: Vec::new(),
     })
 }
@@ -57,7 +56,8 @@ struct Job<'a, 'r> {
     source: Source,
     meter: Meter<'r>,
     /// As asked for, or as detected in the first batch that had speech.
-    language: Option<Language>,
+    language: Option<&'a Language>,
+    detects: bool,
     segments: Vec<Segment>,
 }
 
@@ -75,15 +75,19 @@ impl<'a> Job<'a, '_> {
         let mut batch = Vec::new();
         let mut next = source.next(model, || meter.report())?;
         while let Some((window, mels)) = next {
-            let (from_s, to_s) = (meter.encoded_s, source.windows.read_s());
+            let (from_s, to_s) = (meter.encoded_s, source.cutter.read_s());
             let has_room = batch.len() + 1 < model.batch_windows;
             let mut proceed = |share: f64| {
                 meter.encoded_s = from_s + share * (to_s - from_s);
                 meter.report()
             };
-            let audio = model.encoder.forward(&mels, &mut proceed)?;
+            let (audio, read) = rayon::join(
+                || model.encoder.forward(&mels, &mut proceed),
+                || source.cutter.read_ahead(),
+            );
+            read?;
             batch.push(Lane {
-                memory: model.decoder.remember(&audio)?,
+                memory: model.decoder.remember(&audio?)?,
                 draft: Draft::new(&model.tokens, window.samples.len().div_ceil(TICK)),
                 last: Step::Wrote(model.tokens.start),
                 window,
@@ -94,21 +98,26 @@ impl<'a> Job<'a, '_> {
     }
 
     fn decode_batch(&mut self, mut batch: Vec<Lane<'a>>) -> Result<()> {
-        let tokens = &self.model.tokens;
+        let Whisper { tokens, languages, max_tokens, .. } = self.model;
         // The start token alone draws out the language, or that nobody speaks.
-        let opening = self.forward(&[tokens.start].repeat(batch.len()), batch.iter_mut())?;
-        let language = self.language.clone().unwrap_or_else(|| self.detect(&batch, &opening));
-        let no_speech: Vec<_> =
-            opening.iter().map(|logits| probabilities(logits)(tokens.no_speech())).collect();
-        let logits = match &language.prompt[..] {
-            [] => opening,
-            prompt => self.forward(&prompt.repeat(batch.len()), batch.iter_mut())?,
-        };
-        self.write(&mut batch, logits, self.model.max_tokens - language.prompt.len())?;
+        let mut logits = self.forward(&[tokens.start].repeat(batch.len()), batch.iter_mut())?;
+        let (mut guesses, mut no_speech) = (Vec::new(), Vec::new());
+        for (lane, logits) in batch.iter().zip(&logits) {
+            let log_total = Peak::of(logits).log_total;
+            let probability = |token| (logits[token as usize] - log_total).exp();
+            guesses.push(languages.guess(lane.window.duration_s(), probability));
+            no_speech.push(probability(tokens.no_speech()));
+        }
+        let language = self.language.unwrap_or_else(|| languages.likeliest(&guesses));
+        if !language.prompt.is_empty() {
+            let own = |guess| languages.certain(guess).filter(|_| self.detects).unwrap_or(language);
+            let prompts: Vec<_> = guesses.iter().flat_map(|g| own(g).prompt.clone()).collect();
+            logits = self.forward(&prompts, batch.iter_mut())?;
+        }
+        self.write(&mut batch, logits, max_tokens - language.prompt.len())?;
 
         for (lane, no_speech) in batch.into_iter().zip(no_speech) {
-            let unsure = lane.draft.mean_log_probability() < UNSURE_LOG_PROBABILITY;
-            if !(unsure && no_speech > NO_SPEECH_PROBABILITY) {
+            if !lane.is_invented(no_speech) {
                 self.keep(lane)?;
             }
         }
@@ -116,21 +125,6 @@ impl<'a> Job<'a, '_> {
             self.language = Some(language);
         }
         Ok(())
-    }
-
-    /// The language that is likeliest over all the windows, each counted by its length.
-    fn detect(&self, batch: &[Lane], opening: &[Vec<f32>]) -> Language {
-        let windows: Vec<_> = batch
-            .iter()
-            .zip(opening)
-            .map(|(lane, logits)| (lane.window.samples.len() as f32, probabilities(logits)))
-            .collect();
-        let votes = |language: &Language| -> f32 {
-            let Some(&token) = language.prompt.first() else { return 0.0 };
-            windows.iter().map(|(len, probability)| len * probability(token)).sum()
-        };
-        let languages = self.model.tokens.languages().into_iter();
-        languages.max_by(|a, b| votes(a).total_cmp(&votes(b))).expect("at least one language")
     }
 
     /// Writes every window until it ends or has `limit` tokens.
@@ -211,21 +205,22 @@ impl<'a> Job<'a, '_> {
 }
 
 impl Lane<'_> {
-    fn share_left(&self) -> f64 {
-        1.0 - (seconds(self.draft.written_ticks() * TICK) / seconds(self.window.samples.len()))
-            .min(1.0)
+    /// Whisper writes words for any noise. Its own probability that nobody speaks is also high for
+    /// a lone word, so that needs a second witness.
+    fn is_invented(&self, no_speech: f32) -> bool {
+        // The first pair of limits is that of Whisper's authors.
+        (no_speech > 0.6 && self.draft.mean_log_probability() < -1.0)
+            || (no_speech > 0.3 && !self.window.has_pitch())
     }
-}
 
-/// Softmax, worked out only for the tokens that are asked about.
-fn probabilities(logits: &[f32]) -> impl Fn(u32) -> f32 {
-    let total = Choice::among(logits, 0..logits.len()).total;
-    move |token| (logits[token as usize] - total).exp()
+    fn share_left(&self) -> f64 {
+        (1.0 - seconds(self.draft.written_ticks() * TICK) / self.window.duration_s()).max(0.0)
+    }
 }
 
 /// The windows that are still to be heard.
 struct Source {
-    windows: Windows,
+    cutter: Cutter,
     again: Vec<Window>,
 }
 
@@ -236,8 +231,7 @@ impl Source {
         model: &Whisper,
         mut proceed: impl FnMut() -> Result<()>,
     ) -> Result<Option<(Window, Tensor)>> {
-        while let Some(window) =
-            self.again.pop().map(Ok).or_else(|| self.windows.next().transpose())
+        while let Some(window) = self.again.pop().map(Ok).or_else(|| self.cutter.next().transpose())
         {
             proceed()?;
             if let Some(window) = window?.trimmed() {

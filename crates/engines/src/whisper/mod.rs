@@ -1,11 +1,15 @@
 //! Whisper speech recognition, from a folder in the layout of Hugging Face's `transformers`.
 
 mod config;
+mod cutter;
 mod draft;
 mod job;
+mod language;
 mod mel;
 mod network;
-mod windows;
+#[cfg(test)]
+mod tests;
+mod window;
 
 use std::path::Path;
 
@@ -18,6 +22,7 @@ use tokenizers::Tokenizer;
 use crate::weights::{self, read_json, unreadable};
 use crate::{Engine, Error, Family, Output, Request, Result, device};
 use config::{AUDIO_POSITIONS, Config, Tokens};
+use language::Languages;
 use mel::Spectrogram;
 use network::{Decoder, Encoder};
 
@@ -34,6 +39,7 @@ struct Whisper {
     decoder: Decoder,
     tokenizer: Tokenizer,
     tokens: Tokens,
+    languages: Languages,
     max_tokens: usize,
     batch_windows: usize,
 }
@@ -66,6 +72,7 @@ impl Whisper {
             decoder: decoder?,
             tokenizer: tokenizer.map_err(|error| unreadable(&tokenizer_path, error))?,
             spectrogram: Spectrogram::new(config.num_mel_bins),
+            languages: tokens.languages(),
             tokens,
             max_tokens: config.max_target_positions,
             batch_windows: (MAX_BATCH_VALUES / window_values.max(1)).clamp(1, MAX_BATCH_WINDOWS),

@@ -1,10 +1,8 @@
-//! Cuts a recording at its pauses into windows that can be transcribed independently.
+//! A stretch of a recording, and what can be told from its sound without a model.
 
-use std::path::Path;
+use std::ops::Range;
 
-use covey_media::audio::{AudioError, Reader};
-
-use super::mel::{SAMPLE_RATE, WINDOW_SAMPLES};
+use super::mel::SAMPLE_RATE;
 
 /// At most 30 seconds of a recording.
 pub struct Window {
@@ -13,51 +11,19 @@ pub struct Window {
     pub samples: Vec<f32>,
 }
 
-/// Reads windows one by one, and holds little more than one in memory.
-pub struct Windows {
-    reader: Reader,
-    unread: Window,
-}
-
 /// Loudness is measured in ticks of 20 ms, which is also the step of Whisper's timestamps.
 pub const TICK: usize = SAMPLE_RATE / 50;
-/// A window is cut no earlier than this, since a short one costs as much as a full one.
-const EARLIEST_CUT: usize = 22 * SAMPLE_RATE;
 /// The gaps inside words are shorter than this.
 const PAUSE_TICKS: usize = 12;
 const SYLLABLE_TICKS: usize = 5;
 /// The power of the last bit of 16-bit audio.
 const SILENCE: f32 = 1e-9;
 
-impl Windows {
-    pub fn open(path: &Path) -> Result<Self, AudioError> {
-        let reader = Reader::open(path, SAMPLE_RATE as u32)?;
-        Ok(Self { reader, unread: Window { offset: 0, samples: Vec::new() } })
-    }
-
-    pub fn next(&mut self) -> Result<Option<Window>, AudioError> {
-        let samples = &mut self.unread.samples;
-        while samples.len() <= WINDOW_SAMPLES && self.reader.read(samples)? {}
-        let cut = match samples.len() {
-            0 => return Ok(None),
-            len @ ..=WINDOW_SAMPLES => len,
-            _ => EARLIEST_CUT + pause(&samples[EARLIEST_CUT..WINDOW_SAMPLES]),
-        };
-        let rest = self.unread.split_off(cut);
-        Ok(Some(std::mem::replace(&mut self.unread, rest)))
-    }
-
-    /// The length of the windows that have been read.
-    pub fn read_s(&self) -> f64 {
-        seconds(self.unread.offset)
-    }
-
-    pub fn warning(&self) -> Option<String> {
-        self.reader.warning()
-    }
-}
-
 impl Window {
+    pub fn duration_s(&self) -> f64 {
+        seconds(self.samples.len())
+    }
+
     /// Keeps the first `len` samples and returns the others.
     pub fn split_off(&mut self, len: usize) -> Self {
         Self { offset: self.offset + len, samples: self.samples.split_off(len) }
@@ -76,9 +42,8 @@ impl Window {
         /// Kept beyond the first and last sound, for soft beginnings and endings.
         const MARGIN: usize = SAMPLE_RATE / 2;
         let levels = levels(&self.samples, SYLLABLE_TICKS);
-        // Speech always rises and falls, though a word or two may be too short to show it.
-        let background =
-            if self.samples.len() < SAMPLE_RATE { 0.0 } else { quantile(&levels, 0.1) };
+        // Speech always rises and falls.
+        let background = quantile(&levels, 0.1);
         let is_sound = |&level: &f32| level > SILENCE.max(2.0 * background);
         let start = levels.iter().position(is_sound)? * TICK;
         let end = (levels.iter().rposition(is_sound)? + SYLLABLE_TICKS) * TICK;
@@ -94,6 +59,28 @@ impl Window {
         let loud = (quantile(&levels, 0.9) / 30.0).max(2.0 * quantile(&levels, 0.1));
         levels.iter().skip(len / TICK).filter(|&&level| level > loud).count() >= WORD_TICKS
     }
+
+    /// Whether the sound ever has a pitch for as long as a short vowel. Wind, traffic and breath
+    /// have none.
+    pub fn has_pitch(&self) -> bool {
+        const PERIODS: Range<usize> = SAMPLE_RATE / 400..SAMPLE_RATE / 65;
+        const VOWEL_TICKS: usize = 3;
+        const LIKENESS: f32 = 0.55;
+        let repeats = |stretch: &[f32]| {
+            let tick = &stretch[..TICK];
+            let energy = dot(tick, tick);
+            energy > SILENCE * TICK as f32
+                && PERIODS.map(|period| &stretch[period..][..TICK]).any(|later| {
+                    let product = dot(tick, later);
+                    product > LIKENESS * energy && product > LIKENESS * dot(later, later)
+                })
+        };
+        let mut run = 0;
+        voice_band(&self.samples).windows(TICK + PERIODS.end).step_by(TICK).any(|stretch| {
+            run = if repeats(stretch) { run + 1 } else { 0 };
+            run == VOWEL_TICKS
+        })
+    }
 }
 
 pub fn seconds(samples: usize) -> f64 {
@@ -101,7 +88,7 @@ pub fn seconds(samples: usize) -> f64 {
 }
 
 /// The middle of the quietest stretch. A later one wins if it is nearly as quiet.
-fn pause(samples: &[f32]) -> usize {
+pub fn pause(samples: &[f32]) -> usize {
     const DECIBELS_PER_TICK: f32 = 0.02;
     let costs = levels(samples, PAUSE_TICKS).into_iter().enumerate().map(|(tick, level)| {
         (tick, 10.0 * (level + SILENCE).log10() - DECIBELS_PER_TICK * tick as f32)
@@ -110,21 +97,30 @@ fn pause(samples: &[f32]) -> usize {
     best.map_or(samples.len() / 2, |(tick, _)| (tick + PAUSE_TICKS / 2) * TICK)
 }
 
-/// The mean power over `span` ticks from each tick on, between about 300 Hz and 2 kHz: where voices
-/// are strong, and rumble and hiss are not.
+/// The mean power of the voice band over `span` ticks from each tick on.
 fn levels(samples: &[f32], span: usize) -> Vec<f32> {
+    let band = voice_band(samples);
+    let ticks: Vec<f32> =
+        band.chunks_exact(TICK).map(|tick| dot(tick, tick) / TICK as f32).collect();
+    ticks.windows(span).map(|ticks| ticks.iter().sum::<f32>() / span as f32).collect()
+}
+
+/// From about 300 Hz to 2 kHz, where voices are strong, and rumble and hiss are not.
+fn voice_band(samples: &[f32]) -> Vec<f32> {
     let first = samples.first().copied().unwrap_or(0.0);
     let (mut below_band, mut below_top) = (first, first);
-    let ticks = samples.chunks_exact(TICK).map(|tick| {
-        let powers = tick.iter().map(|sample| {
-            below_band += 0.11 * (sample - below_band);
-            below_top += 0.55 * (sample - below_top);
-            (below_top - below_band).powi(2)
-        });
-        powers.sum::<f32>() / TICK as f32
-    });
-    let ticks: Vec<f32> = ticks.collect();
-    ticks.windows(span).map(|ticks| ticks.iter().sum::<f32>() / span as f32).collect()
+    let filter = |sample: &f32| {
+        // The offset keeps a decay into silence away from the slow subnormal numbers.
+        let sample = sample + 1e-9;
+        below_band += 0.11 * (sample - below_band);
+        below_top += 0.55 * (sample - below_top);
+        below_top - below_band
+    };
+    samples.iter().map(filter).collect()
+}
+
+fn dot(a: &[f32], b: &[f32]) -> f32 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
 fn quantile(levels: &[f32], share: f32) -> f32 {
@@ -157,7 +153,17 @@ mod tests {
         let word = tone(10, |at| if (4.0..5.0).contains(&at) { 0.3 } else { 0.05 });
         let word = word.trimmed().unwrap();
         assert!((3.3..3.6).contains(&seconds(word.offset)));
-        assert!((2.0..2.3).contains(&seconds(word.samples.len())));
+        assert!((2.0..2.3).contains(&word.duration_s()));
+    }
+
+    #[test]
+    fn a_tone_has_pitch_even_in_noise_and_noise_alone_has_none() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for (loudness, has_pitch) in [(0.2, true), (0.0, false)] {
+            let mut sound = tone(5, |at| if (2.0..2.2).contains(&at) { loudness } else { 0.0 });
+            sound.samples.iter_mut().for_each(|sample| *sample += 0.3 * (rng.f32() - 0.5));
+            assert_eq!(sound.has_pitch(), has_pitch);
+        }
     }
 
     #[test]
