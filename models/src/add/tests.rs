@@ -65,8 +65,8 @@ fn image_defaults_come_from_the_configs_or_the_catalog() {
     let (_temp, store, folder) = setup();
     for (spacing, id, side, steps, guidance) in [
         ("leading", "slow", 768, 20, 7.5),
-        ("trailing", "quick", 768, 1, 0.0),
-        ("leading", "sd-turbo", 512, 1, 0.0),
+        ("trailing", "quick", 768, 1, 1.0),
+        ("leading", "sd-turbo", 512, 1, 1.0),
     ] {
         stand_in::stable_diffusion(&folder.join(id), spacing);
         let defaults = store.add(&folder.join(id), Some(id)).unwrap().info.image_defaults;

@@ -9,8 +9,10 @@ use crate::ModelError;
 const PIPELINES: [&str; 2] = ["StableDiffusionPipeline", "StableDiffusionImg2ImgPipeline"];
 /// One pass of a UNet of 860 million parameters over 512x512 pixels is about 800 GFLOP.
 const OPERATIONS_PER_PARAMETER: f64 = 930.0;
+/// On a processor, which keeps more than a GPU does: measured at SD-Turbo's size.
+const BYTES_PER_PARAMETER: f64 = 3.2;
 /// The autoencoder's activations set the peak, for each pixel and each channel of its first block.
-const WORKING_BYTES_PER_VALUE: f64 = 48.0;
+const WORKING_BYTES_PER_VALUE: f64 = 20.0;
 
 #[derive(Deserialize)]
 struct Index {
@@ -57,11 +59,11 @@ pub(super) fn recognise(folder: &mut Folder<'_>) -> Result<Option<Recognised>, M
     let values = f64::from(side).powi(2) * channels.first().unwrap_or(&0.0);
     // Only a model distilled for a step or two is published with a schedule that starts at pure noise.
     let distilled = scheduler.timestep_spacing.as_deref() == Some("trailing");
-    let (steps, guidance, quality) = if distilled { (1, 0.0, 35) } else { (20, 7.5, 30) };
+    let (steps, guidance, quality) = if distilled { (1, 1.0, 35) } else { (20, 7.5, 30) };
     Ok(Some(Recognised {
         kind: Kind::Image,
         files: folder.used.clone(),
-        memory_bytes: (2.0 * parameters + WORKING_BYTES_PER_VALUE * values) as u64,
+        memory_bytes: (BYTES_PER_PARAMETER * parameters + WORKING_BYTES_PER_VALUE * values) as u64,
         quality,
         gflop_per_unit: unet_parameters * OPERATIONS_PER_PARAMETER / 1e9,
         image_defaults: Some(ImageDefaults { width: side, height: side, steps, guidance }),
