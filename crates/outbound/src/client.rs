@@ -102,9 +102,6 @@ impl Outbound {
         if let Some(client) = slot.get() {
             return Ok(client);
         }
-        // This fails only if a provider is already installed, which serves as well.
-        #[allow(deprecated, reason = "ring builds everywhere with only a C compiler")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let client = self.builder(place).build().or_else(|error| match place {
             // A container may have no certificates at all, and plain HTTP needs none.
             Place::Inside => self.builder(place).tls_certs_only([]).build(),
