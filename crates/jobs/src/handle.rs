@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use covey_mesh::{Mesh, frame};
@@ -301,7 +301,9 @@ impl Jobs {
     }
 
     fn shell(&self) -> MutexGuard<'_, Shell> {
-        self.0.shell.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+        // Its holder may be waiting for the disk.
+        let wait = || self.0.shell.lock().unwrap_or_else(PoisonError::into_inner);
+        self.0.shell.try_lock().unwrap_or_else(|_| block_in_place(wait))
     }
 }
 
