@@ -63,8 +63,7 @@ async fn add_engine(node: NodeState, Json(new): Json<NewEngine>) -> ApiResult<Js
 /// By name, or by URL for every kind that the server is attached as.
 #[utoipa::path(delete, path = "/api/engines/{name}", responses((status = NO_CONTENT)))]
 async fn remove_engine(node: NodeState, Path(name): Path<String>) -> ApiResult<StatusCode> {
-    let is_named =
-        |server: &Server| server.name == name || server.url == name.trim_end_matches('/');
+    let is_named = |server: &Server| server.answers_to(&name);
     if !node.computer.servers().iter().any(|(server, _)| is_named(server)) {
         return Err(ApiError::not_found(format!("{name:?} is not in `covey engines list`.")));
     }

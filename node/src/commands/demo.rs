@@ -37,7 +37,9 @@ pub async fn run(session: &Session) -> Result<()> {
             studio.node.mesh.remove(stale.id)?;
         }
         // The user may have the model already.
-        if let Some(own) = ModelStore::open(session.home.models())?.get(MODEL) {
+        if studio.node.models.get(MODEL).is_none()
+            && let Some(own) = ModelStore::open(session.home.models())?.get(MODEL)
+        {
             studio.node.models.add(&own.folder, Some(MODEL))?;
         }
         tell_story(
@@ -51,6 +53,8 @@ pub async fn run(session: &Session) -> Result<()> {
     if told.is_ok() && stdout().is_terminal() {
         note("Both nodes keep running until you press Ctrl-C.");
         interrupted()?.await;
+    } else if told.is_ok() {
+        note("Stopping. In a terminal the nodes stay up, so that the link works.");
     }
     tokio::join!(laptop.shut_down(), studio.shut_down());
     told
