@@ -50,6 +50,13 @@ const DECODE_PASSES: f32 = 1.3;
 /// Told, between layers, what share of a network has run. An error stops the network.
 type OnProgress<'a> = &'a mut dyn FnMut(f32) -> Result<()>;
 
+/// Turns progress within each stage into progress through the job, counted in passes of the denoiser.
+struct Meter<'a, 'request> {
+    request: &'a mut Request<'request>,
+    done: f32,
+    total: f32,
+}
+
 impl Engine for Pipeline {
     fn run(&mut self, mut request: Request<'_>) -> Result<Output, Failure> {
         let Task::Image(task) = request.task else {
@@ -64,40 +71,53 @@ fn make_pictures(pipeline: &Pipeline, task: &ImageTask, request: &mut Request) -
     let source = request.input.map(|path| read_pixels(path, task)).transpose()?;
     let mut output = Output { notes: notes(pipeline, task)?, ..Output::default() };
 
-    let first_passes = if source.is_some() { ENCODE_PASSES } else { 0.0 };
+    let encode_passes = if source.is_some() { ENCODE_PASSES } else { 0.0 };
     let step_passes = if task.guidance > 1.0 { 2.0 } else { 1.0 };
     let picture_passes = task.steps as f32 * step_passes + DECODE_PASSES;
-    let (total, mut done) = (first_passes + task.count as f32 * picture_passes, first_passes);
-    let mut report = |stage: &str, passes: f32| request.report(stage, passes / total);
+    let (total, output_dir) =
+        (encode_passes + task.count as f32 * picture_passes, request.output_dir);
+    request.report("reading the prompt", 0.0)?;
+    let mut meter = Meter { request, done: 0.0, total };
 
-    report("reading the prompt", 0.0)?;
-    let mut progress = |share| report("reading the picture", share * first_passes);
-    let plan = pipeline.plan(task, source.as_ref(), &mut progress)?;
+    let plan = meter.stage("reading the picture", encode_passes, |progress| {
+        pipeline.plan(task, source.as_ref(), progress)
+    })?;
     for n in 0..task.count {
         let which = match task.count {
             1 => String::new(),
             count => format!("picture {} of {count}, ", n + 1),
         };
-        let mut report =
-            |stage: &str, passes| request.report(format!("{which}{stage}"), passes / total);
         let seed = task.seed.wrapping_add(n.into());
         let mut latent = pipeline.start(&plan, seed)?;
         for (i, &step) in plan.steps.iter().enumerate() {
-            let stage = format!("step {} of {}", i + 1, task.steps);
-            let mut progress = |share| report(&stage, done + share * step_passes);
-            latent = pipeline.denoise(&plan, step, &latent, &mut progress)?;
-            done += step_passes;
+            let stage = format!("{which}step {} of {}", i + 1, task.steps);
+            latent = meter.stage(&stage, step_passes, |progress| {
+                pipeline.denoise(&plan, step, &latent, progress)
+            })?;
         }
-        let pixels = pipeline
-            .decode(&latent, &mut |share| report("decoding", done + share * DECODE_PASSES))?;
-        done += DECODE_PASSES;
+        let pixels = meter.stage(&format!("{which}decoding"), DECODE_PASSES, |progress| {
+            pipeline.decode(&latent, progress)
+        })?;
 
         let name = format!("{}.png", n + 1);
         let settings = describe(task, seed, source.is_some());
-        write_pixels(&pixels, &request.output_dir.join(&name), &settings)?;
+        write_pixels(&pixels, &output_dir.join(&name), &settings)?;
         output.files.push(name);
     }
     Ok(output)
+}
+
+impl Meter<'_, '_> {
+    fn stage<T>(
+        &mut self,
+        name: &str,
+        passes: f32,
+        work: impl FnOnce(OnProgress) -> Result<T>,
+    ) -> Result<T> {
+        let (before, total) = (self.done, self.total);
+        self.done += passes;
+        work(&mut |share| self.request.report(name, (before + share * passes) / total))
+    }
 }
 
 fn check(task: &ImageTask, from_picture: bool) -> Result<()> {

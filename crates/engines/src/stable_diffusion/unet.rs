@@ -23,7 +23,7 @@ pub struct Unet {
 }
 
 enum Block {
-    Resnet(Resnet),
+    Resnet(Box<Resnet>),
     Transformer(Box<Transformer>),
     Halve(Conv3x3),
     /// Back to the size of the last picture that was kept.
@@ -201,7 +201,8 @@ impl Config {
 
     fn resnet(&self, vars: &VarBuilder, index: usize, channels: (usize, usize)) -> Result<Block> {
         let vars = vars.pp("resnets").pp(index);
-        Resnet::load(&vars, channels, self.norms(), Some(self.time_width())).map(Block::Resnet)
+        let resnet = Resnet::load(&vars, channels, self.norms(), Some(self.time_width()))?;
+        Ok(Block::Resnet(Box::new(resnet)))
     }
 
     fn transformer(&self, vars: &VarBuilder, index: usize, level: usize) -> Result<Block> {
