@@ -27,8 +27,8 @@ pub struct Case<'a> {
 pub struct Times {
     pub mean_s: f64,
     pub p95_s: f64,
-    /// In most runs the longest backlog grew by half in the second half, to more than a quarter of
-    /// the run's length. A computer gets more than it can do, and a longer run would be worse.
+    /// In most runs the queues were long at the end, and a third longer than halfway through: some
+    /// computer gets more than it can do, and a longer run would be worse.
     pub grows: bool,
 }
 
@@ -52,15 +52,15 @@ impl Case<'_> {
 
     fn run(&self, policy: Policy, seed: u64) -> Run {
         let mut world = World::ticking_every(1.0, seed, self.fleet.machines.clone());
-        let (mut asked, mut halfway_s) = (Vec::new(), 0.0);
+        let (mut asked, mut halfway) = (Vec::new(), 0);
         for arrival in self.arrivals(seed) {
             if asked.len() == self.jobs / 2 {
-                halfway_s = longest_backlog_s(&world);
+                halfway = pieces_held(&world);
             }
             world.run_for(arrival.after_s);
             asked.push(policy.submit(&mut world, arrival.asker, &arrival.ask));
         }
-        let grows = longest_backlog_s(&world) > f64::max(1.5 * halfway_s, world.now() / 4.0);
+        let grows = pieces_held(&world) > usize::max(halfway * 4 / 3, 10 + 2 * world.nodes.len());
         world.run_for(LAST_WAIT_S);
         let took_s = |job| {
             let record = world.record(job);
@@ -88,6 +88,6 @@ impl Times {
     }
 }
 
-fn longest_backlog_s(world: &World) -> f64 {
-    (0..world.nodes.len()).map(|n| covey_scheduler::backlog_s(world.advert(n))).fold(0.0, f64::max)
+fn pieces_held(world: &World) -> usize {
+    world.nodes.iter().map(|node| node.disk.held.len()).sum()
 }
