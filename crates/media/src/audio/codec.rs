@@ -1,6 +1,7 @@
 //! Decodes one packet to mono.
 
 use opus_pure::{MAX_PACKET_SAMPLES, OpusMSDecoder};
+use rusty_aac::AacDecoder;
 use symphonia::core::codecs::audio::well_known::*;
 use symphonia::core::codecs::audio::{
     AudioCodecId, AudioCodecParameters, AudioDecoder, AudioDecoderOptions,
@@ -13,7 +14,7 @@ const OPUS_RATE: u32 = 48_000;
 
 /// Codecs that the containers recognise and the decoders lack, in whole or in part.
 const NAMES: [(AudioCodecId, &str); 8] = [
-    (CODEC_ID_AAC, "AAC with more than two channels or in a rare profile"),
+    (CODEC_ID_AAC, "a rare profile of AAC"),
     (CODEC_ID_AC3, "Dolby Digital (AC-3)"),
     (CODEC_ID_DCA, "DTS"),
     (CODEC_ID_EAC3, "Dolby Digital Plus (E-AC-3)"),
@@ -30,6 +31,7 @@ pub struct Codec {
 
 enum Backend {
     Symphonia(Box<dyn AudioDecoder>),
+    FullAac(Box<AacDecoder>),
     Opus(OpusMSDecoder, usize),
 }
 
@@ -37,7 +39,7 @@ impl Codec {
     pub fn new(parameters: Option<&AudioCodecParameters>) -> Result<Self, AudioError> {
         let backend = parameters.and_then(|parameters| match parameters.codec {
             CODEC_ID_OPUS => opus(parameters),
-            CODEC_ID_AAC => symphonia(parameters).or_else(|| symphonia(&aac_core(parameters)?)),
+            CODEC_ID_AAC => symphonia(parameters).or_else(|| full_aac(parameters)),
             _ => symphonia(parameters),
         });
         let backend = backend.ok_or_else(|| {
@@ -54,6 +56,12 @@ impl Codec {
                 let audio = decoder.decode(packet).ok()?;
                 audio.copy_to_vec_interleaved(&mut self.interleaved);
                 (audio.spec().rate(), audio.num_planes(), audio.frames())
+            }
+            Backend::FullAac(decoder) => {
+                let audio = decoder.decode(&packet.data, None).ok()?;
+                let shape = (audio.sample_rate, usize::from(audio.channels), audio.frames());
+                self.interleaved = audio.samples;
+                shape
             }
             Backend::Opus(decoder, channels) => {
                 self.interleaved.resize(MAX_PACKET_SAMPLES * *channels, 0.0);
@@ -88,17 +96,8 @@ fn opus(parameters: &AudioCodecParameters) -> Option<Backend> {
     Some(Backend::Opus(decoder, channels))
 }
 
-/// High-efficiency AAC is plain AAC at half the rate, plus hints for the treble that speech does
-/// not need. symphonia refuses the whole, but decodes the plain part if told of nothing else.
-fn aac_core(parameters: &AudioCodecParameters) -> Option<AudioCodecParameters> {
-    const PLAIN: u8 = 2;
-    const HIGH_EFFICIENCY: [u8; 2] = [5, 29];
-    // Five bits of profile, four of sample rate and four of channels.
-    let &[first, second, ..] = parameters.extra_data.as_deref()? else { return None };
-    let profile = first >> 3;
-    (profile == PLAIN || HIGH_EFFICIENCY.contains(&profile)).then(|| {
-        let mut core = parameters.clone();
-        core.extra_data = Some([PLAIN << 3 | first & 0b111, second & !0b111].into());
-        core
-    })
+/// symphonia's AAC is the plain profile in mono or stereo. This adds surround and high efficiency.
+fn full_aac(parameters: &AudioCodecParameters) -> Option<Backend> {
+    let decoder = AacDecoder::with_config_bytes(parameters.extra_data.as_deref()?);
+    decoder.ok().map(Box::new).map(Backend::FullAac)
 }

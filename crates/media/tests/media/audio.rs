@@ -63,6 +63,8 @@ fn every_format_is_read_at_any_rate_and_channel_count() {
         "-f mp3 -ar 8000",
         "-f ipod -ar 44100 -c:a aac",
         "-f ipod -ar 8000 -ac 2 -c:a aac",
+        "-f ipod -ar 48000 -ac 6 -c:a aac",
+        "-f ipod -af pan=quad|c0=c0|c1=c0|c2=c0|c3=c0 -c:a aac",
         "-f ipod -ar 48000 -ac 6 -c:a alac",
         "-f adts -ar 32000",
         "-f ogg -ar 44100 -ac 2 -c:a libvorbis",
@@ -191,11 +193,9 @@ fn files_without_sound_are_refused() {
 
 #[test]
 fn an_unsupported_codec_is_named() {
-    for (options, name) in [
-        ("-f mp4 -c:a ac3", "AC-3"),
-        ("-f asf -c:a wmav2", "Windows Media Audio"),
-        ("-f ipod -ac 6", "AAC with more than two channels"),
-    ] {
+    for (options, name) in
+        [("-f mp4 -c:a ac3", "AC-3"), ("-f asf -c:a wmav2", "Windows Media Audio")]
+    {
         let message = refusal(&ffmpeg(TONE, options));
         assert!(message.contains(name), "{options}: {message}");
     }
