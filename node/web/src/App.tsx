@@ -1,11 +1,21 @@
 import "./App.css";
+import { useEffect, useState } from "preact/hooks";
 import { signOut } from "./api/client";
 import { type Feed, useFeed } from "./api/feed";
+import { ComputersPage } from "./computers/ComputersPage";
 import { Diagnostics } from "./diagnostics/Diagnostics";
 import { Status } from "./ui/Status";
 
+const PAGES = [
+  { name: "Diagnostics", hash: "#diagnostics", View: Diagnostics },
+  { name: "Computers", hash: "#computers", View: ComputersPage },
+] as const;
+
+type Destination = (typeof PAGES)[number];
+
 export function App() {
   const feed = useFeed();
+  const page = usePage();
   return (
     <>
       <header class="top">
@@ -13,6 +23,15 @@ export function App() {
           <img src="/icon.svg" alt="" width={26} height={26} />
           Covey
         </span>
+        {feed.overview && (
+          <nav>
+            {PAGES.map(({ name, hash }) => (
+              <a key={hash} href={hash} aria-current={hash === page.hash ? "page" : undefined}>
+                {name}
+              </a>
+            ))}
+          </nav>
+        )}
         <span role="status">
           {feed.status === "live" && <Status tone="good">Live</Status>}
           {feed.status === "reconnecting" && <Status tone="warn">Reconnecting…</Status>}
@@ -24,13 +43,27 @@ export function App() {
         )}
       </header>
       <main>
-        <Page feed={feed} />
+        <Page feed={feed} page={page} />
       </main>
     </>
   );
 }
 
-function Page({ feed: { status, overview } }: { feed: Feed }) {
+function usePage(): Destination {
+  const [hash, setHash] = useState(location.hash);
+  useEffect(() => {
+    const follow = () => setHash(location.hash);
+    addEventListener("hashchange", follow);
+    return () => removeEventListener("hashchange", follow);
+  }, []);
+  const page = PAGES.find((page) => page.hash === hash) ?? PAGES[0];
+  useEffect(() => {
+    document.title = `${page.name} · Covey`;
+  }, [page]);
+  return page;
+}
+
+function Page({ feed: { status, overview }, page: { View } }: { feed: Feed; page: Destination }) {
   if (status === "signed-out") return <SignIn />;
   return (
     <>
@@ -40,7 +73,7 @@ function Page({ feed: { status, overview } }: { feed: Feed }) {
           stopped, run <code>covey up</code>; the page reconnects by itself.
         </p>
       )}
-      {overview && <Diagnostics overview={overview} />}
+      {overview && <View overview={overview} />}
     </>
   );
 }

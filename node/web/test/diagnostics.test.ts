@@ -17,6 +17,7 @@ describe("Diagnostics", { timeout: 300_000 }, () => {
   let folder: string;
   let laptop: TestNode;
   let studio: TestNode;
+  let nas: TestNode;
   let browser: Browser;
   let page: Page;
   let link: string;
@@ -32,6 +33,7 @@ describe("Diagnostics", { timeout: 300_000 }, () => {
     folder = await mkdtemp(join(tmpdir(), "covey-browser-"));
     laptop = new TestNode("laptop", folder);
     studio = new TestNode("studio", folder);
+    nas = new TestNode("nas", folder);
     await Promise.all([laptop.start(), studio.start()]);
     await studio.covey("models", "add", join(setting("COVEY_TEST_CACHE"), "whisper-tiny"));
 
@@ -45,7 +47,7 @@ describe("Diagnostics", { timeout: 300_000 }, () => {
   });
 
   after(async () => {
-    await Promise.all([browser?.close(), laptop.stop(), studio.stop()]);
+    await Promise.all([browser?.close(), laptop.stop(), studio.stop(), nas.stop()]);
     await rm(folder, { recursive: true });
   });
 
@@ -108,6 +110,7 @@ describe("Diagnostics", { timeout: 300_000 }, () => {
     const row = job("lecture.wav");
     await shows(row, /^[1-9]\d?%$/);
     await shows(computer("studio"), "Working");
+    await shows(page.getByRole("list", { name: "Work in transit" }), /laptop → studio: 1\sjob/);
 
     await row.getByRole("button", { expanded: true }).focus();
     await page.keyboard.press("Tab");
@@ -118,6 +121,73 @@ describe("Diagnostics", { timeout: 300_000 }, () => {
     // The focus is back on the job, not lost with the button.
     await page.keyboard.press("Enter");
     await row.getByRole("button", { expanded: false }).waitFor();
+  });
+
+  test("the timeline shows what each computer ran", async () => {
+    const work = (name: string) => page.getByRole("list", { name: `Work on ${name}` });
+    await work("studio")
+      .getByRole("listitem", { name: /for laptop.*Done/ })
+      .waitFor();
+    await work("studio")
+      .getByRole("listitem", { name: /Cancelled/ })
+      .waitFor();
+    assert.equal(await work("laptop").getByRole("listitem").count(), 0);
+  });
+
+  test("it says where a job would run, without running it", async () => {
+    const preview = section("Where would this run?");
+    await preview.getByLabel("Minutes of audio").fill("3");
+    await page.keyboard.press("Enter");
+    await shows(preview, /whisper-tiny would run on studio/);
+    await preview.getByRole("combobox", { name: "Job" }).selectOption("image");
+    await preview.getByRole("button", { name: "Find out" }).click();
+    await shows(preview, /No computer can run/);
+    assert.equal((await laptop.covey("jobs")).length, 2);
+  });
+
+  test("another computer sees the job's routing, but not its name", async () => {
+    const other = await browser.newPage();
+    await other.goto(await studio.signInLink());
+    await shows(other, "laptop’s transcribe job");
+    await shows(other, "Chosen");
+    assert.doesNotMatch(await other.content(), /lecture|\.flac/);
+    await other.close();
+  });
+
+  test("the Computers page pairs either way, renames, pauses and removes", async () => {
+    const press = (name: string) => page.getByRole("button", { name, exact: true }).click();
+    const member = (name: string) =>
+      section("Paired").getByRole("listitem").filter({ hasText: name });
+    const remove = async (name: string) => {
+      await press(`Remove ${name}`);
+      await press("Remove for good");
+      await member(name).waitFor({ state: "detached" });
+    };
+    await page.getByRole("link", { name: "Computers" }).click();
+    await nas.start();
+
+    await press("Show a code");
+    await nas.join(laptop, await page.getByLabel("Pairing code").innerText());
+    await shows(page, "Paired with nas.");
+    await press("Pause nas");
+    await shows(member("nas"), "Paused");
+    await press("Resume nas");
+    await press("Rename nas");
+    await page.getByLabel("New name").fill("<b>attic</b>");
+    await page.keyboard.press("Enter");
+    await shows(member("<b>attic</b>"), "Online");
+    assert.equal((await nas.covey("status")).name, "<b>attic</b>");
+    await remove("<b>attic</b>");
+
+    await page.getByLabel("Address").fill(`${(await nas.covey("status")).listen}`);
+    await page.getByLabel("Code", { exact: true }).fill("0000-0000");
+    await press("Join");
+    await shows(page.getByRole("alert"), /wrong, used or expired/);
+    await page.getByLabel("Code", { exact: true }).fill(`${(await nas.covey("pair")).code}`);
+    await press("Join");
+    await shows(page, "Paired with <b>attic</b>.");
+    await remove("<b>attic</b>");
+    await page.getByRole("link", { name: "Diagnostics" }).click();
   });
 
   test("the page fits a phone", async () => {

@@ -57,8 +57,8 @@ export class TestNode {
     return JSON.parse(stdout);
   }
 
-  async join(member: TestNode): Promise<void> {
-    const { code } = await member.covey("pair");
+  async join(member: TestNode, shown?: string): Promise<void> {
+    const code = shown ?? (await member.covey("pair")).code;
     await this.covey("join", `${code}`, "--address", `${member.env.COVEY_LISTEN}`);
   }
 

@@ -3,7 +3,7 @@ import type { ComponentChildren } from "preact";
 import type { Advert, Computer } from "../api/types";
 import { bytes, count, seconds } from "../format";
 import { Status } from "../ui/Status";
-import { unavailability } from "./states";
+import { presence } from "./states";
 
 export function Computers({ computers }: { computers: Computer[] }) {
   return (
@@ -26,9 +26,7 @@ export function Computers({ computers }: { computers: Computer[] }) {
 
 function Card({ computer }: { computer: Computer }) {
   const { advert, online } = computer;
-  const working = advert?.queue.some((job) => job.progress);
-  const [label, tone] =
-    unavailability(computer) ?? (working ? ["Working", "busy"] : ["Online", "good"]);
+  const [label, tone] = presence(computer);
   return (
     <article class="computer panel" aria-label={computer.name}>
       <header>

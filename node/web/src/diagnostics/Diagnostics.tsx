@@ -3,8 +3,11 @@ import { count } from "../format";
 import { Section } from "../ui/Section";
 import { Computers } from "./Computers";
 import { Jobs } from "./Jobs";
+import { MeshMap } from "./MeshMap";
 import { ModelTable } from "./ModelTable";
+import { Preview } from "./Preview";
 import { isUnfinished } from "./states";
+import { Timeline } from "./Timeline";
 
 export function Diagnostics({ overview }: { overview: Overview }) {
   const { computers, jobs, models } = overview;
@@ -19,11 +22,20 @@ export function Diagnostics({ overview }: { overview: Overview }) {
           {unfinished ? `${count(unfinished, "job")} under way` : "nothing running"}
         </p>
       </div>
+      {computers.length > 1 && <MeshMap overview={overview} />}
       <Section title="Computers">
         <Computers computers={computers} />
       </Section>
       <Section title="Jobs">
         <Jobs jobs={jobs} />
+      </Section>
+      {jobs.length > 0 && (
+        <Section title="Timeline">
+          <Timeline overview={overview} />
+        </Section>
+      )}
+      <Section title="Where would this run?">
+        <Preview models={models} />
       </Section>
       <Section title="What can run where">
         <ModelTable models={models} computers={computers} />

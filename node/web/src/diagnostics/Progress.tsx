@@ -1,17 +1,16 @@
 import "./Progress.css";
-import { useState } from "preact/hooks";
 import { cancelJob } from "../api/client";
 import type { Job } from "../api/types";
+import { Problem, useAction } from "../ui/Action";
 import { Message } from "../ui/Message";
 
 /** How far an unfinished job has come, and the way to stop it. */
 export function Progress({ job, onCancel }: { job: Job; onCancel: () => void }) {
-  const [problem, setProblem] = useState<string>();
+  const { run, problem } = useAction();
   const fraction = job.progress?.fraction ?? 0;
   const cancel = () => {
     onCancel();
-    setProblem(undefined);
-    cancelJob(job.id).catch((error: Error) => setProblem(error.message));
+    run(() => cancelJob(job.id));
   };
   return (
     <>
@@ -31,11 +30,7 @@ export function Progress({ job, onCancel }: { job: Job; onCancel: () => void }) 
           <Message text={job.waiting} />
         </p>
       )}
-      {problem && (
-        <p class="notice bad" role="alert">
-          It was not cancelled. <Message text={problem} />
-        </p>
-      )}
+      <Problem text={problem && `It was not cancelled. ${problem}`} />
     </>
   );
 }

@@ -37,3 +37,8 @@ export function unavailability(computer: Computer): Look | undefined {
 export function isUnfinished(job: Job): boolean {
   return job.state === "queued" || job.state === "running";
 }
+
+export function presence(computer: Computer): Look {
+  const working = computer.advert?.queue.some((job) => job.progress);
+  return unavailability(computer) ?? (working ? ["Working", "busy"] : ["Online", "good"]);
+}
