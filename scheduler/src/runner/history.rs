@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 
-use covey_protocol::Pace;
+use covey_protocol::{Kind, Pace};
 use serde::{Deserialize, Serialize};
 
 use super::Installed;
@@ -40,7 +40,7 @@ impl History {
         let (fixed_s, per_unit_s) = match timings.and_then(|timings| timings.line) {
             Some(line) => line,
             None if !model.engine.is_built_in() => (GUESSED_ATTACHED_S, 0.0),
-            None => (0.0, model.info.gflop_per_unit / (gflops * EFFICIENCY)),
+            None => usual_line(model, model.info.gflop_per_unit / (gflops * EFFICIENCY)),
         };
         let samples = timings.map_or(0, |timings| timings.runs.len() as u32);
         Pace { load_s, fixed_s, per_unit_s, samples }
@@ -55,7 +55,8 @@ impl History {
     pub(super) fn revise_guess(&mut self, model: &Installed, units: f64, seconds: f64) {
         let timings = self.0.entry(key(model).into_owned()).or_default();
         if timings.runs.is_empty() {
-            timings.line = Some((0.0, seconds / units.max(1e-3)));
+            let per_unit_s = seconds / (units + usual_overhead(model)).max(1e-3);
+            timings.line = Some(usual_line(model, per_unit_s));
         }
     }
 
@@ -65,7 +66,7 @@ impl History {
         let seconds = longest_s.map_or(seconds, |longest_s| seconds.min(longest_s * MAX_SURPRISE));
         runs.push_front((units.max(1e-3), seconds.max(1e-3)));
         runs.truncate(KEPT_RUNS);
-        *line = Some(fit(runs));
+        *line = Some(fit(runs, usual_overhead(model)));
     }
 }
 
@@ -77,8 +78,18 @@ fn key(model: &Installed) -> Cow<'_, str> {
     }
 }
 
+/// The fixed cost, in units of work, until runs of different sizes show the real one. Whisper
+/// pads to windows of 30 s, so a short clip must not make a long recording look slow.
+fn usual_overhead(model: &Installed) -> f64 {
+    if model.info.kind == Kind::Transcribe { 20.0 } else { 0.0 }
+}
+
+fn usual_line(model: &Installed, per_unit_s: f64) -> (f64, f64) {
+    (usual_overhead(model) * per_unit_s, per_unit_s)
+}
+
 /// The fixed cost and the cost per unit that give the least relative error, neither negative.
-fn fit(runs: &VecDeque<(f64, f64)>) -> (f64, f64) {
+fn fit(runs: &VecDeque<(f64, f64)>, overhead: f64) -> (f64, f64) {
     // A first line through the weighted means tells what each run should have taken. Weighting by
     // that rather than by the time measured keeps lucky runs from counting for more.
     let mut line = (1.0, 0.0);
@@ -95,9 +106,10 @@ fn fit(runs: &VecDeque<(f64, f64)>) -> (f64, f64) {
         let (units, seconds) = (mean(&|units, _| units), mean(&|_, seconds| seconds));
         let spread = mean(&|u, _| (u - units).powi(2));
         let together = mean(&|u, s| (u - units) * (s - seconds));
-        // Runs of nearly one size say nothing of the slope, which then leans to proportion.
-        let (proportional, prior) = (seconds / units, (0.05 * units).powi(2));
-        let slope = ((together + prior * proportional) / (spread + prior)).clamp(0.0, proportional);
+        // Runs of nearly one size say nothing of the slope, which then leans to the usual.
+        let (usual, prior) =
+            (seconds / (units + overhead), (0.05 * units + overhead / 2.0).powi(2));
+        let slope = ((together + prior * usual) / (spread + prior)).clamp(0.0, seconds / units);
         line = (seconds - slope * units, slope);
     }
     line
@@ -108,7 +120,7 @@ mod tests {
     use super::*;
 
     fn predict(runs: &[(f64, f64)], units: f64) -> f64 {
-        let (fixed_s, per_unit_s) = fit(&runs.iter().copied().collect());
+        let (fixed_s, per_unit_s) = fit(&runs.iter().copied().collect(), 0.0);
         fixed_s + per_unit_s * units
     }
 
@@ -119,6 +131,12 @@ mod tests {
     #[test]
     fn one_run_scales_in_proportion() {
         assert_near(predict(&[(10.0, 2.0)], 30.0), 6.0);
+    }
+
+    #[test]
+    fn short_clips_of_one_cost_still_foretell_a_long_recording() {
+        let (fixed_s, per_unit_s) = fit(&[(4.0, 0.5), (6.0, 0.5), (5.0, 0.5)].into(), 20.0);
+        assert_near(fixed_s + per_unit_s * 3600.0, 72.0);
     }
 
     #[test]

@@ -113,7 +113,7 @@ fn many_single_jobs_earn_an_asker_no_more_than_its_share() {
 
 /// How long a memo takes when it is asked for during a picture of 80 s, and how long that takes.
 fn memo_during_picture(memory_bytes: u64, others: &[Machine]) -> (f64, f64) {
-    let listener = Model::new("listener", Kind::Transcribe, 0.05);
+    let listener = Model { fixed_s: 0.5, ..Model::new("listener", Kind::Transcribe, 0.025) };
     let pc = Machine { memory_bytes, ..Machine::new("pc", [painter(80.0), listener.clone()]) };
     let mut world = World::new(0, [&[pc], others].concat());
     let long = start_picture(&mut world);
