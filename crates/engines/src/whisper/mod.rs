@@ -31,7 +31,7 @@ pub const FAMILY: Family = Family { name: "Whisper", recognises, load };
 /// Larger batches gain little, since each window brings its own audio to read at every step.
 const MAX_BATCH_WINDOWS: usize = 12;
 /// The most cached keys and values in a batch, which holds the largest models to fewer windows.
-const MAX_BATCH_VALUES: usize = 400_000_000;
+const MAX_BATCH_VALUES: usize = 250_000_000;
 
 struct Whisper {
     spectrogram: Spectrogram,

@@ -106,7 +106,7 @@ impl Decoder {
         for (own, cross, _) in &self.layers {
             let [keys, values] = split(&cross.key_value.forward(audio)?)?;
             memory.audio.push(cross.attention.cache(&keys, &values)?);
-            memory.text.push(own.attention.empty_cache(self.positions.dim(0)?, audio)?);
+            memory.text.push(own.attention.empty_cache(audio)?);
         }
         Ok(memory)
     }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use ndarray::{ArrayView2, ArrayViewMut2, Axis, s};
 
+use super::room_for;
 use crate::Precision;
 use crate::matmul::{Packed, PackedF32, TILE_ROWS};
 use crate::softmax::{PADDING, exponentiate};
@@ -35,19 +36,26 @@ impl Head {
         Self { keys, values: Packed::new(values.t(), precision), len, size }
     }
 
-    pub fn empty(capacity: usize, size: usize) -> Self {
+    pub fn empty(size: usize) -> Self {
+        let capacity = room_for(0);
         let keys = Packed::F32(PackedF32::zeros(capacity, size));
         Self { keys, values: Packed::F32(PackedF32::zeros(size, capacity)), len: 0, size }
     }
 
+    /// Only for a head that was made [`Self::empty`].
     pub fn append(&mut self, keys: ArrayView2<f32>, values: ArrayView2<f32>) {
         let (Packed::F32(all_keys), Packed::F32(all_values)) = (&mut self.keys, &mut self.values)
         else {
-            unreachable!("only a head that was made empty has room");
+            unreachable!("a rounded head cannot grow");
         };
+        let len = self.len + keys.nrows();
+        if room_for(len) > room_for(self.len) {
+            *all_keys = all_keys.enlarged(room_for(len), self.size);
+            *all_values = all_values.enlarged(self.size, room_for(len));
+        }
         all_keys.write((self.len, 0), keys);
         all_values.write((0, self.len), values.t());
-        self.len += keys.nrows();
+        self.len = len;
     }
 
     /// How many queries to take at once. A large head needs more of them to pay for fetching it.

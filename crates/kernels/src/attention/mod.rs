@@ -27,13 +27,13 @@ pub struct Attention {
 pub struct KvCache {
     store: Store,
     len: usize,
-    capacity: usize,
+    grows: bool,
     width: usize,
 }
 
 enum Store {
     Native(Vec<Head>),
-    /// Both are `[1, heads, capacity, head size]`.
+    /// Both are `[1, heads, room, head size]`.
     Candle {
         keys: Tensor,
         values: Tensor,
@@ -71,7 +71,7 @@ impl Attention {
         Tensor::cat(&outputs.collect::<Result<Vec<_>>>()?, 0)
     }
 
-    /// A full cache of `keys` and `values`, both `[tokens, width]`, in this layer's precision.
+    /// A finished cache of `keys` and `values`, both `[tokens, width]`, in this layer's precision.
     pub fn cache(&self, keys: &Tensor, values: &Tensor) -> Result<KvCache> {
         let (len, width) = common_shape(keys, values)?;
         let size = self.head_size(width)?;
@@ -85,22 +85,22 @@ impl Attention {
             let split = |tensor: &Tensor| gpu::split_heads(&tensor.unsqueeze(0)?, self.heads);
             Store::Candle { keys: split(keys)?, values: split(values)? }
         };
-        Ok(KvCache { store, len, capacity: len, width })
+        Ok(KvCache { store, len, grows: false, width })
     }
 
-    /// An empty cache with room for `capacity` tokens of the width, type and device of `like`.
-    /// It keeps them unrounded.
-    pub fn empty_cache(&self, capacity: usize, like: &Tensor) -> Result<KvCache> {
+    /// A cache to append to, for tokens of the width, type and device of `like`. It keeps them
+    /// unrounded.
+    pub fn empty_cache(&self, like: &Tensor) -> Result<KvCache> {
         let width = like.dim(candle_core::D::Minus1)?;
         let size = self.head_size(width)?;
         let store = if is_native(like) {
-            Store::Native((0..self.heads).map(|_| Head::empty(capacity, size)).collect())
+            Store::Native((0..self.heads).map(|_| Head::empty(size)).collect())
         } else {
             let zeros =
-                || Tensor::zeros((1, self.heads, capacity, size), like.dtype(), like.device());
+                || Tensor::zeros((1, self.heads, room_for(0), size), like.dtype(), like.device());
             Store::Candle { keys: zeros()?, values: zeros()? }
         };
-        Ok(KvCache { store, len: 0, capacity, width })
+        Ok(KvCache { store, len: 0, grows: true, width })
     }
 
     fn head_size(&self, width: usize) -> Result<usize> {
@@ -128,9 +128,8 @@ impl KvCache {
     /// Adds `keys` and `values`, both `[tokens, width]`.
     pub fn append(&mut self, keys: &Tensor, values: &Tensor) -> Result<()> {
         let (tokens, width) = common_shape(keys, values)?;
-        if width != self.width || self.len + tokens > self.capacity {
-            let room = [self.capacity - self.len, self.width];
-            bail!("a cache with room for {room:?} was given {:?}", keys.shape());
+        if width != self.width || !self.grows {
+            bail!("keys of shape {:?} cannot be added to this cache", keys.shape());
         }
         match &mut self.store {
             Store::Native(heads) => with_both(keys, values, |keys, values| {
@@ -141,6 +140,7 @@ impl KvCache {
             })?,
             Store::Candle { keys: all_keys, values: all_values } => {
                 for (all, new) in [(all_keys, keys), (all_values, values)] {
+                    *all = all.pad_with_zeros(2, 0, room_for(self.len + tokens) - all.dim(2)?)?;
                     all.slice_set(
                         &gpu::split_heads(&new.unsqueeze(0)?, all.dim(1)?)?,
                         2,
@@ -162,6 +162,11 @@ impl KvCache {
         let Store::Candle { keys, values } = &self.store else { bail!("{MIXED_TYPES}") };
         Ok((keys.narrow(2, 0, self.len)?, values.narrow(2, 0, self.len)?))
     }
+}
+
+/// How many tokens a growing cache has room for when it holds `len`. Long ones grow in long steps.
+fn room_for(len: usize) -> usize {
+    len.max(1).next_multiple_of((len.next_power_of_two() / 8).max(32))
 }
 
 const MIXED_TYPES: &str = "queries and keys must have the same type and device";
@@ -225,7 +230,7 @@ mod tests {
             let native = [1, 2, 3].map(|seed| random(&[1, 40, 22], seed));
             for [q, k, v] in [native.each_ref().map(exact), native] {
                 let whole = CAUSAL.forward(&q, &k, &v)?;
-                let mut cache = CAUSAL.empty_cache(40, &q)?;
+                let mut cache = CAUSAL.empty_cache(&q)?;
                 for (start, len) in [(0, 3), (3, 1), (4, 35), (39, 1)] {
                     let new = |tensor: &Tensor| tensor.narrow(1, start, len);
                     cache.append(&new(&k)?.get(0)?, &new(&v)?.get(0)?)?;
@@ -235,7 +240,8 @@ mod tests {
                         1e-5,
                     );
                 }
-                assert!(cache.append(&k.get(0)?, &v.get(0)?).is_err(), "the cache is full");
+                let (k, v) = (k.get(0)?, v.get(0)?);
+                assert!(CAUSAL.cache(&k, &v)?.append(&k, &v).is_err(), "a finished cache");
             }
             Ok(())
         });

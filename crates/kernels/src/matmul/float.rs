@@ -31,6 +31,17 @@ impl PackedF32 {
         Self { values, depth, set }
     }
 
+    /// A larger matrix with this one in its corner.
+    pub fn enlarged(&self, outputs: usize, depth: usize) -> Self {
+        let width = 2 * self.set.lanes();
+        let mut values = Aligned::zeros(outputs.next_multiple_of(width) * depth);
+        let panels = self.values.chunks(self.depth * width);
+        for (panel, place) in panels.zip(values.chunks_mut(depth * width)) {
+            place[..panel.len()].copy_from_slice(panel);
+        }
+        Self { values, depth, set: self.set }
+    }
+
     /// Replaces the part of the matrix whose corner is at `(output, depth)`.
     pub fn write(&mut self, (output, depth): (usize, usize), part: ArrayView2<f32>) {
         let width = 2 * self.set.lanes();
