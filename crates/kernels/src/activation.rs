@@ -6,7 +6,7 @@ use rten_simd::functional::simd_map;
 use rten_simd::{Isa, SimdUnaryOp};
 use rten_vecmath::{Gelu, Silu};
 
-use crate::rows::is_native;
+use crate::rows::{is_native, map_rows, with_rows};
 use crate::simd::dispatch;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -31,6 +31,21 @@ impl Module for Activation {
 }
 
 impl Activation {
+    /// `self.forward(gates) * values`, in one pass.
+    pub fn gate(self, gates: &Tensor, values: &Tensor) -> Result<Tensor> {
+        if !is_native(gates) || gates.shape() != values.shape() {
+            return self.forward(gates)? * values;
+        }
+        with_rows(values, |values| {
+            map_rows(gates, |r, gates, output| {
+                output.copy_from_slice(gates);
+                self.apply(output);
+                let values = values.row(r).to_slice().expect("rows are contiguous");
+                output.iter_mut().zip(values).for_each(|(gate, value)| *gate *= value);
+            })
+        })?
+    }
+
     pub(crate) fn apply(self, values: &mut [f32]) {
         dispatch!(|isa| {
             simd_map(
@@ -63,6 +78,9 @@ mod tests {
             for activation in [Activation::Gelu, Activation::Silu] {
                 let expected = activation.forward(&exact(&input))?;
                 assert_close(&activation.forward(&input)?, &expected, 1e-6);
+                let values = random(&[3, 37], 2);
+                let gated = (expected * exact(&values))?;
+                assert_close(&activation.gate(&input, &values)?, &gated, 1e-6);
             }
             Ok(())
         });

@@ -1,11 +1,11 @@
 //! Layer normalisation.
 
-use candle_core::{D, Device, Module, Result, Tensor, bail};
+use candle_core::{D, Module, Result, Tensor, bail};
 use candle_nn::VarBuilder;
 use rten_simd::{Isa, SimdOp};
 use rten_vecmath::{Sum, SumSquareSub};
 
-use crate::rows::{fill_in_parts, is_native, with_rows};
+use crate::rows::{is_native, map_rows};
 use crate::simd::dispatch;
 
 /// Normalises over the last dimension, then scales and shifts.
@@ -15,10 +15,11 @@ pub struct LayerNorm {
     epsilon: f32,
 }
 
-/// Fewer rows than this are not worth handing to another thread.
-const TASK_ROWS: usize = 32;
-
 impl LayerNorm {
+    pub fn new(weight: Tensor, bias: Tensor, epsilon: f32) -> Self {
+        Self { weight, bias, epsilon }
+    }
+
     /// Loads the tensors `weight` and `bias`.
     pub fn load(vars: &VarBuilder, size: usize, epsilon: f32) -> Result<Self> {
         Ok(Self { weight: vars.get(size, "weight")?, bias: vars.get(size, "bias")?, epsilon })
@@ -35,17 +36,9 @@ impl Module for LayerNorm {
         if input.dim(D::Minus1)? != weight.len() {
             bail!("a norm of size {} was given shape {:?}", weight.len(), input.shape());
         }
-        let output = with_rows(input, |rows| {
-            let (len, size) = rows.dim();
-            fill_in_parts([1, len, size], (TASK_ROWS, size), |[_, first, _], mut part| {
-                for (r, place) in part.outer_iter_mut().enumerate() {
-                    let row = rows.row(first + r).to_slice().expect("rows are contiguous");
-                    let place = place.into_slice().expect("rows are contiguous");
-                    dispatch!(|isa| normalise(isa, row, &weight, &bias, self.epsilon, place));
-                }
-            })
-        })?;
-        Tensor::from_vec(output, input.shape(), &Device::Cpu)
+        map_rows(input, |_, row, place| {
+            dispatch!(|isa| normalise(isa, row, &weight, &bias, self.epsilon, place));
+        })
     }
 }
 

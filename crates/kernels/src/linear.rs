@@ -1,10 +1,12 @@
 //! The linear layer.
 
+use std::ops::Range;
+
 use candle_core::{D, Device, Module, Result, Tensor, bail};
 use candle_nn::VarBuilder;
 use ndarray::{ArrayView2, s};
 
-use crate::matmul::{OUTPUT_STEP, Packed, TILE_ROWS};
+use crate::matmul::{OUTPUT_STEP, Packed, PackedInt8, TILE_ROWS};
 use crate::rows::{fill_in_parts, is_native, with_rows};
 use crate::simd::dispatch;
 use crate::{Activation, Precision};
@@ -41,9 +43,7 @@ impl Linear {
     /// `weight` is `[outputs, inputs]`. On a processor it is packed, and the tensor is not kept.
     pub fn new(weight: &Tensor, bias: Option<&Tensor>, precision: Precision) -> Result<Self> {
         let (outputs, inputs) = weight.dims2()?;
-        if let Some(bias) = bias.filter(|bias| bias.dims() != [outputs]) {
-            bail!("a bias of shape {:?} does not fit {outputs} outputs", bias.shape());
-        }
+        check_per_output("bias", bias, outputs)?;
         let weights = if is_native(weight) {
             let matrix = with_rows(weight, |weight| Packed::new(weight, precision))?;
             let bias = bias.map(Tensor::to_vec1).transpose()?;
@@ -52,6 +52,25 @@ impl Linear {
             Weights::Candle(candle_nn::Linear::new(weight.contiguous()?, bias.cloned()))
         };
         Ok(Self { weights, inputs, outputs })
+    }
+
+    /// Like [`Self::new`], for a weight whose rows `band` gives on demand. In int8 on a processor,
+    /// the whole of it is never held unpacked.
+    pub fn from_bands(
+        outputs: usize,
+        band: impl Fn(Range<usize>) -> Result<Tensor> + Sync,
+        bias: Option<&Tensor>,
+        precision: Precision,
+    ) -> Result<Self> {
+        let first = band(0..1)?;
+        if precision != Precision::Int8 || !is_native(&first) {
+            return Self::new(&band(0..outputs)?, bias, precision);
+        }
+        check_per_output("bias", bias, outputs)?;
+        let inputs = first.dim(1)?;
+        let matrix = Packed::Int8(PackedInt8::from_bands((outputs, inputs), band)?);
+        let bias = bias.map(Tensor::to_vec1).transpose()?;
+        Ok(Self { weights: Weights::Native(Native { matrix, bias }), inputs, outputs })
     }
 
     /// Loads the tensors `weight` and `bias`.
@@ -66,6 +85,16 @@ impl Linear {
     }
 
     pub fn forward_fused(&self, input: &Tensor, fused: Fused) -> Result<Tensor> {
+        self.forward_scaled(input, fused, None)
+    }
+
+    /// Also multiplies every row by `scale`, which is `[outputs]`, before the residual is added.
+    pub fn forward_scaled(
+        &self,
+        input: &Tensor,
+        fused: Fused,
+        scale: Option<&Tensor>,
+    ) -> Result<Tensor> {
         if input.dim(D::Minus1)? != self.inputs {
             bail!("a layer with {} inputs was given shape {:?}", self.inputs, input.shape());
         }
@@ -73,11 +102,19 @@ impl Linear {
         if let Some(residual) = fused.residual.filter(|residual| residual.dims() != shape) {
             bail!("a residual of shape {:?} cannot be added to {shape:?}", residual.shape());
         }
+        check_per_output("scale", scale, self.outputs)?;
         match &self.weights {
             Weights::Native(native) => {
+                let scale = scale.map(Tensor::to_vec1).transpose()?;
                 let run = |residual: Option<ArrayView2<f32>>| {
                     with_rows(input, |input| {
-                        native.forward(input, self.outputs, fused.activation, residual)
+                        native.forward(
+                            input,
+                            self.outputs,
+                            fused.activation,
+                            scale.as_deref(),
+                            residual,
+                        )
                     })
                 };
                 let output = match fused.residual {
@@ -89,6 +126,7 @@ impl Linear {
             Weights::Candle(layer) => {
                 let output =
                     layer.forward(&input.contiguous()?)?.apply(&fused.activation.as_ref())?;
+                let output = scale.map_or(Ok(output.clone()), |s| output.broadcast_mul(s))?;
                 fused.residual.map_or(Ok(output.clone()), |residual| output + residual)
             }
         }
@@ -117,6 +155,7 @@ impl Native {
         input: ArrayView2<f32>,
         outputs: usize,
         activation: Option<Activation>,
+        scale: Option<&[f32]>,
         residual: Option<ArrayView2<f32>>,
     ) -> Vec<f32> {
         let part_shape = task_shape(input.nrows(), outputs);
@@ -131,12 +170,24 @@ impl Native {
                 if let Some(activation) = activation {
                     activation.apply(values);
                 }
+                if let Some(scale) = scale {
+                    values.iter_mut().zip(&scale[column..]).for_each(|(value, by)| *value *= by);
+                }
                 if let Some(residual) = &residual {
                     let residual = residual.row(row + r).to_slice().expect("rows are contiguous");
                     add(values, &residual[column..]);
                 }
             }
         })
+    }
+}
+
+fn check_per_output(what: &str, vector: Option<&Tensor>, outputs: usize) -> Result<()> {
+    match vector.filter(|vector| vector.dims() != [outputs]) {
+        Some(vector) => {
+            bail!("a {what} of shape {:?} does not fit {outputs} outputs", vector.shape())
+        }
+        None => Ok(()),
     }
 }
 
@@ -162,17 +213,25 @@ mod tests {
     /// Runs one layer both ways, the second on candle's operations in double precision.
     fn check(weight: &Tensor, input: &Tensor, activation: Option<Activation>) -> Result<()> {
         let outputs = weight.dim(0)?;
-        let bias = random(&[outputs], 3);
+        let (bias, scale) = (random(&[outputs], 3), random(&[outputs], 5));
         let residual = random(&[&input.dims()[..input.rank() - 1], &[outputs]].concat(), 4);
         let expected = Linear::new(&exact(weight), Some(&exact(&bias)), Precision::F32)?
-            .forward_fused(
+            .forward_scaled(
                 &exact(input),
                 Fused { activation, residual: Some(&exact(&residual)) },
+                Some(&exact(&scale)),
             )?;
         for (precision, tolerance) in TOLERANCES {
-            let actual = Linear::new(weight, Some(&bias), precision)?
-                .forward_fused(input, Fused { activation, residual: Some(&residual) })?;
+            let fused = Fused { activation, residual: Some(&residual) };
+            let actual = Linear::new(weight, Some(&bias), precision)?.forward_scaled(
+                input,
+                fused,
+                Some(&scale),
+            )?;
             assert_close(&actual, &expected, tolerance);
+            let band = |rows: Range<usize>| weight.narrow(0, rows.start, rows.len());
+            let banded = Linear::from_bands(outputs, band, Some(&bias), precision)?;
+            assert_close(&banded.forward_scaled(input, fused, Some(&scale))?, &actual, 0.0);
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::mem::MaybeUninit;
 
-use candle_core::{CpuStorage, DType, Result, Storage, Tensor, bail};
+use candle_core::{CpuStorage, DType, Device, Result, Storage, Tensor, bail};
 use ndarray::{Array3, ArrayView2, ArrayViewMut2, Axis, ShapeBuilder};
 use rayon::prelude::*;
 
@@ -58,6 +58,24 @@ pub fn fill_in_parts(
     });
     // SAFETY: the parts cover the output, and each has been written.
     unsafe { output.assume_init() }.into_raw_vec_and_offset().0
+}
+
+/// Makes a tensor of the same shape in parallel. `fill` is given each row's number, the row, and
+/// the place for its output.
+pub fn map_rows(input: &Tensor, fill: impl Fn(usize, &[f32], &mut [f32]) + Sync) -> Result<Tensor> {
+    /// Fewer rows than this are not worth handing to another thread.
+    const TASK_ROWS: usize = 32;
+
+    let output = with_rows(input, |rows| {
+        let (len, size) = rows.dim();
+        fill_in_parts([1, len, size], (TASK_ROWS, size), |[_, first, _], mut part| {
+            for (r, place) in (first..).zip(part.outer_iter_mut()) {
+                let row = rows.row(r).to_slice().expect("rows are contiguous");
+                fill(r, row, place.into_slice().expect("rows are contiguous"));
+            }
+        })
+    })?;
+    Tensor::from_vec(output, input.shape(), &Device::Cpu)
 }
 
 /// The distance between rows, if they are contiguous and evenly spaced.

@@ -6,11 +6,16 @@
 //! sum can pass 181², which fits. That costs under one bit against scaling by the largest value.
 //! Every processor rounds in the same way, so all of them get the same sums.
 
+use std::ops::Range;
+
+use candle_core::{Result, Tensor, bail};
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
+use rayon::prelude::*;
 use rten_simd::ops::{BitOps, FloatOps, IntOps, NarrowSaturate, NumOps, SignedIntOps, ToFloat};
 use rten_simd::{Isa, Simd};
 
-use super::{Aligned, TILE_ROWS, Tile, prefetch_share, store_tile, with_tile_rows};
+use super::{Aligned, OUTPUT_STEP, TILE_ROWS, Tile, prefetch_share, store_tile, with_tile_rows};
+use crate::rows::with_rows;
 use crate::simd::{InstructionSet, Int8Dot, dispatch};
 
 /// Weights laid out as `[panel, block, line, output in panel]`, in 32-bit words. A block's lines
@@ -44,22 +49,32 @@ struct InputBlock {
 impl PackedInt8 {
     /// Packs `weights`, which is `[outputs, depth]` with any strides.
     pub fn new(weights: ArrayView2<f32>) -> Self {
-        let set = InstructionSet::best();
-        let width = 2 * set.lanes();
-        let blocks = weights.ncols().div_ceil(BLOCK);
-        let mut words = Aligned::zeros(weights.nrows().next_multiple_of(width) * blocks * LINES);
-        let mut places = words.chunks_exact_mut(LINES * width);
-        let mut padded = Array2::zeros((BLOCK, width));
-        for panel in weights.axis_chunks_iter(Axis(0), width) {
-            for (block, place) in panel.t().axis_chunks_iter(Axis(0), BLOCK).zip(&mut places) {
-                if block.dim() != padded.dim() {
-                    padded.fill(0.0);
-                }
-                padded.slice_mut(s![..block.nrows(), ..block.ncols()]).assign(&block);
-                let values = padded.as_slice().expect("a new array is contiguous");
-                dispatch!(set, |isa| round_weights(isa, values, place));
+        let mut packed = Self::zeros(weights.nrows(), weights.ncols());
+        pack(packed.set, weights, &mut packed.words);
+        packed
+    }
+
+    /// Packs `[outputs, depth]` in parallel, holding only a few of the rows that `band` gives.
+    pub fn from_bands(
+        (outputs, depth): (usize, usize),
+        band: impl Fn(Range<usize>) -> Result<Tensor> + Sync,
+    ) -> Result<Self> {
+        let mut packed = Self::zeros(outputs, depth);
+        let places = packed.words.par_chunks_mut(OUTPUT_STEP * packed.blocks * LINES);
+        places.enumerate().try_for_each(|(index, place)| {
+            let rows = index * OUTPUT_STEP..outputs.min((index + 1) * OUTPUT_STEP);
+            let weights = band(rows.clone())?;
+            if weights.dims() != [rows.len(), depth] {
+                bail!("rows {rows:?} of {depth} weights have shape {:?}", weights.shape());
             }
-        }
+            with_rows(&weights, |weights| pack(packed.set, weights, place))
+        })?;
+        Ok(packed)
+    }
+
+    fn zeros(outputs: usize, depth: usize) -> Self {
+        let (set, blocks) = (InstructionSet::best(), depth.div_ceil(BLOCK));
+        let words = Aligned::zeros(outputs.next_multiple_of(2 * set.lanes()) * blocks * LINES);
         Self { words, blocks, set }
     }
 
@@ -91,6 +106,23 @@ impl PackedInt8 {
                 }
             }
         });
+    }
+}
+
+/// Rounds `weights` into whole panels.
+fn pack(set: InstructionSet, weights: ArrayView2<f32>, words: &mut [i32]) {
+    let width = 2 * set.lanes();
+    let mut places = words.chunks_exact_mut(LINES * width);
+    let mut padded = Array2::zeros((BLOCK, width));
+    for panel in weights.axis_chunks_iter(Axis(0), width) {
+        for (block, place) in panel.t().axis_chunks_iter(Axis(0), BLOCK).zip(&mut places) {
+            if block.dim() != padded.dim() {
+                padded.fill(0.0);
+            }
+            padded.slice_mut(s![..block.nrows(), ..block.ncols()]).assign(&block);
+            let values = padded.as_slice().expect("a new array is contiguous");
+            dispatch!(set, |isa| round_weights(isa, values, place));
+        }
     }
 }
 
