@@ -1,8 +1,13 @@
 //! Runs models. Each model family is one module and one line in [`FAMILIES`].
 
 mod device;
+mod diffusion;
 mod error;
+mod flux2;
+mod language;
 mod stable_diffusion;
+#[cfg(test)]
+mod testing;
 mod weights;
 mod whisper;
 
@@ -54,13 +59,16 @@ pub fn load(folder: &Path) -> Result<Box<dyn Engine>, Failure> {
     Ok(Box::new(OnComputeThreads(engine)))
 }
 
-const FAMILIES: &[Family] = &[whisper::FAMILY, stable_diffusion::FAMILY];
+const FAMILIES: &[Family] = &[whisper::FAMILY, flux2::FAMILY, stable_diffusion::FAMILY];
 
 struct Family {
     name: &'static str,
     recognises: fn(&Path) -> bool,
     load: fn(&Path, &Device) -> Result<Box<dyn Engine>>,
 }
+
+/// Told, between layers, what share of a network has run. An error stops the network.
+type OnProgress<'a> = &'a mut dyn FnMut(f32) -> Result<()>;
 
 struct OnComputeThreads(Box<dyn Engine>);
 

@@ -9,9 +9,9 @@ use covey_kernels::{Activation, Attention, LayerNorm, Linear};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::PRECISION;
-use super::folder::Folder;
 use crate::Result;
+use crate::diffusion::PRECISION;
+use crate::diffusion::folder::Folder;
 
 pub struct TextEncoder {
     /// `[vocabulary, width]`

@@ -8,15 +8,15 @@ use covey_protocol::ImageTask;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::OnProgress;
-use super::autoencoder::{Autoencoder, Encoded};
 use super::clip::TextEncoder;
-use super::folder::Folder;
-use super::noise::Noise;
 use super::sampler::{Sampler, Step};
 use super::tokenizer::{Tokenizer, Tokens};
 use super::unet::{LATENT_CHANNELS, Unet};
-use crate::{Error, Result};
+use crate::diffusion::autoencoder::{Autoencoder, COLOURS, Config, Encoded};
+use crate::diffusion::fetch;
+use crate::diffusion::folder::Folder;
+use crate::diffusion::noise::Noise;
+use crate::{OnProgress, Result};
 
 pub struct Pipeline {
     tokenizer: Tokenizer,
@@ -46,7 +46,7 @@ impl Pipeline {
         let tokenizer = Tokenizer::load(&folder.path.join("tokenizer"))?;
         let (unet, (text_encoder, autoencoder)) = rayon::join(
             || Unet::load(folder),
-            || rayon::join(|| TextEncoder::load(folder), || Autoencoder::load(folder)),
+            || rayon::join(|| TextEncoder::load(folder), || load_autoencoder(folder)),
         );
         Ok(Self {
             tokenizer,
@@ -135,15 +135,16 @@ impl Pipeline {
     }
 }
 
-/// Brings a network's output back, and refuses one that would end as a black picture.
-fn fetch(output: &Tensor) -> Result<Tensor> {
-    let output = output.to_device(&Device::Cpu)?.to_dtype(DType::F32)?;
-    if !output.sum_all()?.to_scalar::<f32>()?.is_finite() {
-        return Err(Error::Model(
-            "The model gave values that are not numbers (NaN), so there is no picture. Its files \
-             may be damaged: remove the model and install it again."
-                .to_owned(),
-        ));
+fn load_autoencoder(folder: &Folder) -> Result<Autoencoder> {
+    let only = json!({
+        "_class_name": ["AutoencoderKL"], "in_channels": [COLOURS], "out_channels": [COLOURS],
+        "act_fn": ["silu"], "mid_block_add_attention": [true],
+        "use_quant_conv": [true], "use_post_quant_conv": [true],
+        "shift_factor": [null], "latents_mean": [null], "latents_std": [null],
+    });
+    let config: Config = folder.config("vae/config.json", &only)?;
+    if config.block_out_channels.is_empty() {
+        return Err(folder.unsupported("vae/config.json lists no blocks"));
     }
-    Ok(output)
+    Autoencoder::new(config, &folder.weights("vae/diffusion_pytorch_model")?)
 }

@@ -6,8 +6,8 @@ use candle_core::Tensor;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::folder::Folder;
 use crate::Result;
+use crate::diffusion::folder::Folder;
 
 pub struct Sampler {
     /// The noise level at each training timestep, from least to most.

@@ -4,9 +4,9 @@ use candle_core::{Module, Tensor};
 use candle_nn::VarBuilder;
 use covey_kernels::{Activation, Attention, GroupNorm, LayerNorm, Linear};
 
-use super::PRECISION;
-use super::resnet::pointwise;
 use crate::Result;
+use crate::diffusion::PRECISION;
+use crate::diffusion::resnet::pointwise;
 
 pub struct Transformer {
     norm: GroupNorm,

@@ -6,11 +6,11 @@ use covey_kernels::{Activation, Conv3x3, ConvFused, Linear};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::folder::Folder;
-use super::resnet::{NormedConv, Norms, Resnet};
 use super::transformer::{Shape, Transformer};
-use super::{OnProgress, PRECISION};
-use crate::Result;
+use crate::diffusion::folder::Folder;
+use crate::diffusion::resnet::{NormedConv, Norms, Resnet};
+use crate::diffusion::{PRECISION, time_waves};
+use crate::{OnProgress, Result};
 
 pub struct Unet {
     /// How many sines and cosines describe a timestep.
@@ -136,11 +136,7 @@ impl Unet {
 
     /// Gives `[1, time width]`, already through the SiLU that every block would apply to it.
     fn embed(&self, timestep: f64, like: &Tensor) -> Result<Tensor> {
-        let half = self.time_waves / 2;
-        let angles = (0..half).map(|i| timestep * 10_000_f64.powf(-(i as f64) / half as f64));
-        let waves = angles.clone().map(f64::cos).chain(angles.map(f64::sin));
-        let waves = Tensor::from_iter(waves.map(|wave| wave as f32), like.device())?;
-        let waves = waves.to_dtype(like.dtype())?.unsqueeze(0)?;
+        let waves = time_waves(timestep, self.time_waves, like)?;
         let hidden = self.time_in.forward_then(&waves, Activation::Silu)?;
         Ok(self.time_out.forward_then(&hidden, Activation::Silu)?)
     }

@@ -6,9 +6,10 @@ use candle_core::{DType, Device, Tensor};
 use serde_json::json;
 
 use super::{Job, job, recorded, reference, with_setting, with_tensor};
-use crate::stable_diffusion::folder::Folder;
+use crate::diffusion::folder::Folder;
+use crate::diffusion::job::read_pixels;
 use crate::stable_diffusion::pipeline::Pipeline;
-use crate::stable_diffusion::read_pixels;
+use crate::testing::worst_stage;
 
 const TOLERANCE: f32 = 1e-3;
 /// In half precision and on candle's own operations, as a GPU runs it.
@@ -21,7 +22,8 @@ fn load(path: &Path, dtype: DType) -> Pipeline {
 /// The largest relative error at any stage of `job`, and that stage.
 fn worst_error(model: &Path, job: &Job, dtype: DType) -> (f32, String) {
     let pipeline = load(model, dtype);
-    let source = job.input().map(|path| read_pixels(&path, &job.task).unwrap());
+    let source =
+        job.input().map(|path| read_pixels(&path, (job.task.width, job.task.height)).unwrap());
     let plan = pipeline.plan(&job.task, source.as_ref(), &mut |_| Ok(())).unwrap();
     let mut stages = vec![("text".to_owned(), plan.text.squeeze(0).unwrap())];
     let mut latent = pipeline.start(&plan, job.task.seed).unwrap();
@@ -31,17 +33,7 @@ fn worst_error(model: &Path, job: &Job, dtype: DType) -> (f32, String) {
     }
     stages.push(("pixels".to_owned(), pipeline.decode(&latent, &mut |_| Ok(())).unwrap()));
 
-    let file = recorded(&format!("{}.safetensors", job.name));
-    let expected = candle_core::safetensors::load(file, &Device::Cpu).unwrap();
-    assert_eq!(stages.len(), expected.len(), "{} ran another number of steps", job.name);
-    let length = |tensor: &Tensor| tensor.norm().unwrap().to_scalar::<f32>().unwrap();
-    let errors = stages.into_iter().map(|(stage, actual)| {
-        let difference = (actual.to_dtype(DType::F32).unwrap() - &expected[&stage]).unwrap();
-        (length(&difference) / length(&expected[&stage]), stage)
-    });
-    let (error, stage) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
-    println!("{} in {dtype:?}: {error:.1e} at {stage}", job.name);
-    (error, stage)
+    worst_stage(stages, &recorded(&format!("{}.safetensors", job.name)))
 }
 
 #[test]

@@ -3,14 +3,13 @@
 mod against_diffusers;
 mod jobs;
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 use std::sync::LazyLock;
-use std::{env, fs};
 
 use covey_protocol::ImageTask;
 use serde::Deserialize;
+
+use crate::testing::{record, set};
 
 #[derive(Deserialize)]
 struct Reference {
@@ -49,58 +48,18 @@ fn job(name: &str) -> Job {
 
 /// A file that the script wrote.
 fn recorded(name: &str) -> PathBuf {
-    static FOLDER: LazyLock<PathBuf> = LazyLock::new(record);
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| record("stable_diffusion", &["stand_in"]));
     FOLDER.join(name)
-}
-
-/// Runs the script, unless an earlier test process has run this very version of it.
-fn record() -> PathBuf {
-    let cache = env::var_os("COVEY_TEST_CACHE")
-        .map_or_else(|| env::home_dir().unwrap().join(".cache/covey-tests"), PathBuf::from);
-    let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/reference");
-    let mut version = DefaultHasher::new();
-    for file in ["requirements.txt", "stand_in.py", "stable_diffusion.py"] {
-        fs::read(scripts.join(file)).unwrap().hash(&mut version);
-    }
-    let folder = cache.join(format!("stable-diffusion-{:016x}", version.finish()));
-    fs::create_dir_all(&folder).unwrap();
-    let lock = fs::File::create(folder.join("lock")).unwrap();
-    lock.lock().unwrap();
-    if !folder.join("reference.json").exists() {
-        let python = if cfg!(windows) { "venv/Scripts/python" } else { "venv/bin/python" };
-        let output = Command::new(cache.join(python))
-            .arg(scripts.join("stable_diffusion.py"))
-            .arg(&folder)
-            .output()
-            .expect("the reference libraries are missing; run ops/test");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    }
-    folder
 }
 
 /// A copy of a recorded model, for a test to spoil.
 fn copy_of(model: &str) -> tempfile::TempDir {
-    fn copy(from: &Path, to: &Path) {
-        if from.is_file() {
-            fs::copy(from, to).unwrap();
-            return;
-        }
-        fs::create_dir_all(to).unwrap();
-        for entry in from.read_dir().unwrap().map(Result::unwrap) {
-            copy(&entry.path(), &to.join(entry.file_name()));
-        }
-    }
-    let folder = tempfile::tempdir().unwrap();
-    copy(&recorded(model), folder.path());
-    folder
+    crate::testing::copy_of(&recorded(model))
 }
 
 fn with_setting(model: &str, file: &str, key: &str, value: serde_json::Value) -> tempfile::TempDir {
     let folder = copy_of(model);
-    let path = folder.path().join(file);
-    let mut config: serde_json::Value = crate::weights::read_json(&path).unwrap();
-    config[key] = value;
-    fs::write(path, config.to_string()).unwrap();
+    set(&folder.path().join(file), key, value);
     folder
 }
 

@@ -3,21 +3,13 @@
 mod against_transformers;
 mod jobs;
 
-use std::path::PathBuf;
 use std::process::Command;
 
 use covey_media::audio::Reader;
 use tempfile::NamedTempFile;
 
 use super::mel::SAMPLE_RATE;
-
-/// Something that ops/test installs.
-fn cached(name: &str) -> PathBuf {
-    let default = || std::env::home_dir().unwrap().join(".cache/covey-tests");
-    let path = std::env::var_os("COVEY_TEST_CACHE").map_or_else(default, PathBuf::from).join(name);
-    assert!(path.exists(), "{} is missing; run ops/test", path.display());
-    path
-}
+use crate::testing::cached;
 
 fn say(voice: &str, text: &str) -> Vec<f32> {
     let file = NamedTempFile::new().unwrap();

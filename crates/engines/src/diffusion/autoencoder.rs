@@ -6,12 +6,10 @@ use candle_core::{Module, Tensor};
 use candle_nn::VarBuilder;
 use covey_kernels::{Attention, Conv3x3, ConvFused, GroupNorm, Linear};
 use serde::Deserialize;
-use serde_json::json;
 
-use super::folder::Folder;
+use super::PRECISION;
 use super::resnet::{NormedConv, Norms, Resnet, pointwise};
-use super::{OnProgress, PRECISION};
-use crate::Result;
+use crate::{OnProgress, Result};
 
 pub struct Autoencoder {
     encoder: Vec<Block>,
@@ -26,14 +24,17 @@ pub struct Encoded {
 }
 
 #[derive(Deserialize)]
-struct Config {
-    block_out_channels: Vec<usize>,
-    layers_per_block: usize,
-    latent_channels: usize,
-    norm_num_groups: usize,
+pub struct Config {
+    pub block_out_channels: Vec<usize>,
+    /// Set where the decoder is narrower than the encoder.
+    #[serde(skip)]
+    pub decoder_block_out_channels: Option<Vec<usize>>,
+    pub layers_per_block: usize,
+    pub latent_channels: usize,
+    pub norm_num_groups: usize,
     /// Brings latents to about unit variance. The first folders predate this setting.
     #[serde(default = "original_scaling_factor")]
-    scaling_factor: f64,
+    pub scaling_factor: f64,
 }
 
 enum Block {
@@ -54,22 +55,11 @@ struct PixelAttention {
     out: Linear,
 }
 
-const COLOURS: usize = 3;
+pub const COLOURS: usize = 3;
 
 impl Autoencoder {
-    pub fn load(folder: &Folder) -> Result<Self> {
-        let only = json!({
-            "_class_name": ["AutoencoderKL"], "in_channels": [COLOURS], "out_channels": [COLOURS],
-            "act_fn": ["silu"], "mid_block_add_attention": [true],
-            "use_quant_conv": [true], "use_post_quant_conv": [true],
-            "shift_factor": [null], "latents_mean": [null], "latents_std": [null],
-        });
-        let config: Config = folder.config("vae/config.json", &only)?;
-        if config.block_out_channels.is_empty() {
-            return Err(folder.unsupported("vae/config.json lists no blocks"));
-        }
-        let vars = folder.weights("vae/diffusion_pytorch_model")?;
-        Ok(Self { encoder: config.encoder(&vars)?, decoder: config.decoder(&vars)?, config })
+    pub fn new(config: Config, vars: &VarBuilder) -> Result<Self> {
+        Ok(Self { encoder: config.encoder(vars)?, decoder: config.decoder(vars)?, config })
     }
 
     /// How many pixels one side of a latent value covers.
@@ -136,7 +126,8 @@ impl Config {
     }
 
     fn decoder(&self, root: &VarBuilder) -> Result<Vec<Block>> {
-        let (vars, widths) = (root.pp("decoder"), &self.block_out_channels);
+        let vars = root.pp("decoder");
+        let widths = self.decoder_block_out_channels.as_ref().unwrap_or(&self.block_out_channels);
         let (latent, mut width) = (self.latent_channels, widths[widths.len() - 1]);
         let mut blocks = vec![
             Block::Pointwise(pointwise(&root.pp("post_quant_conv"), latent, latent)?),

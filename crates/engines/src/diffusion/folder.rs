@@ -1,13 +1,13 @@
 //! A model folder in the diffusers layout: one subfolder for each network.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use candle_core::{DType, Device};
 use candle_nn::VarBuilder;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::weights::{self, read_json, unreadable};
+use crate::weights::{Weights, read_json, unreadable};
 use crate::{Error, Result};
 
 pub struct Folder<'a> {
@@ -30,26 +30,28 @@ impl Folder<'_> {
         serde_json::from_value(config).map_err(|error| unreadable(&path, error))
     }
 
-    /// Opens `stem.fp16.safetensors`, which is quicker to read, or else `stem.safetensors`.
     pub fn weights(&self, stem: &str) -> Result<VarBuilder<'static>> {
-        let existing = |endings: [&str; 2]| -> Option<PathBuf> {
-            let paths = endings.map(|ending| self.path.join(format!("{stem}.{ending}")));
-            paths.into_iter().find(|path| path.is_file())
-        };
-        let Some(path) = existing(["fp16.safetensors", "safetensors"]) else {
+        self.open(stem).map(Weights::into_vars)
+    }
+
+    /// Opens `stem.fp16.safetensors`, which is quicker to read, or else the plain file or its shards.
+    pub fn open(&self, stem: &str) -> Result<Weights> {
+        let endings = ["fp16.safetensors", "safetensors", "safetensors.index.json"];
+        let paths = endings.map(|ending| self.path.join(format!("{stem}.{ending}")));
+        let Some(path) = paths.iter().find(|path| path.is_file()) else {
             return Err(Error::Model(format!(
                 "{} has no {stem}.safetensors. Covey does not read .bin or .ckpt weights, which \
                  can run code; download the model's .safetensors files.",
                 self.path.display()
             )));
         };
-        weights::open(&path, self.dtype, self.device)
+        Weights::open(path, self.dtype, self.device)
     }
 
     pub fn unsupported(&self, reason: &str) -> Error {
         Error::Model(format!(
-            "The model in {} is of a kind that Covey cannot run: {reason}. Choose SD-Turbo, SD 1.5 \
-             or a model tuned from them; SDXL and inpainting models do not work.",
+            "The model in {} is of a kind that Covey cannot run: {reason}. Choose FLUX.2 klein, \
+             SD-Turbo, SD 1.5 or a model tuned from them; SDXL and inpainting models do not work.",
             self.path.display()
         ))
     }
