@@ -35,6 +35,8 @@ pub(crate) struct CatalogFile {
     pub path: String,
     pub bytes: u64,
     pub sha256: Option<String>,
+    /// A repository and a revision, where they are not the model's own.
+    pub from: Option<(String, String)>,
 }
 
 pub fn catalog() -> &'static [CatalogEntry] {
@@ -66,10 +68,24 @@ impl CatalogEntry {
         entry.ok_or_else(|| ModelError::NotInCatalog { id: id.into() })
     }
 
+    /// The repository and the revision that one of its files comes from.
+    pub(crate) fn source_of(&self, path: &str) -> (&str, &str) {
+        match self.files.iter().find(|file| file.path == path).and_then(|file| file.from.as_ref()) {
+            Some((repository, revision)) => (repository, revision),
+            None => (&self.repository, &self.revision),
+        }
+    }
+
     /// Whether `files` hold this model's weights. Configs do not count, since publishers revise them.
     pub(crate) fn has_weights_of(&self, files: &[FileRecord]) -> bool {
-        let mut weights = self.files.iter().filter(|file| file.path.ends_with(".safetensors"));
+        let mut weights = self.files.iter().filter(|file| file.is_weights());
         weights.all(|ours| files.iter().any(|file| ours.sha256.as_ref() == Some(&file.sha256)))
+    }
+}
+
+impl CatalogFile {
+    fn is_weights(&self) -> bool {
+        self.path.ends_with(".safetensors") || self.path.ends_with(".gguf")
     }
 }
 
@@ -84,11 +100,11 @@ mod tests {
         for entry in catalog() {
             id::validate(&entry.id).unwrap();
             assert!(std::ptr::eq(CatalogEntry::find(&entry.id).unwrap(), entry), "a repeated id");
-            assert!(is_hex(&entry.revision, 20), "{}", entry.id);
             assert_eq!(entry.image_defaults.is_some(), entry.kind == Kind::Image);
             assert!(!entry.has_weights_of(&[]), "{} has no weights", entry.id);
             for file in &entry.files {
-                let may_be_unpinned = !file.path.ends_with(".safetensors");
+                assert!(is_hex(entry.source_of(&file.path).1, 20), "{}", entry.id);
+                let may_be_unpinned = !file.is_weights();
                 let valid = file.sha256.as_ref().map_or(may_be_unpinned, |hash| is_hex(hash, 32));
                 assert!(valid, "{} in {}", file.path, entry.id);
             }
@@ -101,7 +117,8 @@ mod tests {
             (Kind::Transcribe, 16_000, Some("whisper-large-v3-turbo")),
             (Kind::Transcribe, 2_000, Some("whisper-small")),
             (Kind::Transcribe, 450, Some("whisper-tiny")),
-            (Kind::Image, 16_000, Some("sd-turbo")),
+            (Kind::Image, 16_000, Some("flux2-klein-4b")),
+            (Kind::Image, 6_000, Some("sd-turbo")),
             (Kind::Image, 1_000, None),
         ] {
             let entry = recommended(kind, megabytes * 1_000_000);

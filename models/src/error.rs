@@ -32,8 +32,8 @@ pub enum ModelError {
     NoSuchPath { path: PathBuf },
     #[error(
         "{} is not a model that Covey can run. Give it a Whisper folder (with config.json and \
-         model.safetensors) or a Stable Diffusion folder in the diffusers layout (with \
-         model_index.json).", path.display()
+         model.safetensors), a picture model in the diffusers layout (with model_index.json), or \
+         a folder with flux-2-klein-4b-Q4_0.gguf and its two companion files.", path.display()
     )]
     NotAModel { path: PathBuf },
     #[error("{} {problem}", path.display())]

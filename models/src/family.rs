@@ -1,5 +1,6 @@
 //! Recognising a model from its own configs, and estimating what it needs.
 
+mod flux2;
 mod folder;
 mod stable_diffusion;
 mod whisper;
@@ -14,7 +15,8 @@ use crate::ModelError;
 /// Answers `None` for a folder of another family, and an error for a flawed one of its own.
 type Recogniser = fn(&mut Folder<'_>) -> Result<Option<Recognised>, ModelError>;
 
-const FAMILIES: &[Recogniser] = &[stable_diffusion::recognise, whisper::recognise];
+const FAMILIES: &[Recogniser] =
+    &[flux2::recognise, stable_diffusion::recognise, whisper::recognise];
 
 /// See [`covey_protocol::ModelInfo`] for the figures.
 #[derive(Debug)]

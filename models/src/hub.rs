@@ -86,7 +86,8 @@ impl Repository<'_> {
         if status.is_success() || status.is_redirection() {
             return Ok(response);
         }
-        let (host, repository) = (response.host().to_owned(), self.entry.repository.clone());
+        let (host, repository) =
+            (response.host().to_owned(), self.entry.source_of(path).0.to_owned());
         Err(match status {
             _ if response.header("x-error-code") == Some("GatedRepo") => {
                 ModelError::Gated { page: format!("{DEFAULT_ENDPOINT}/{repository}"), repository }
@@ -102,7 +103,7 @@ impl Repository<'_> {
     }
 
     fn url(&self, path: &str) -> Url {
-        let CatalogEntry { repository, revision, .. } = self.entry;
+        let (repository, revision) = self.entry.source_of(path);
         let mut url = self.hub.endpoint.clone();
         let base = self.hub.endpoint.path().trim_end_matches('/');
         url.set_path(&format!("{base}/{repository}/resolve/{revision}/{path}"));

@@ -28,6 +28,32 @@ pub(crate) fn stable_diffusion(folder: &Path, spacing: &str) {
     write_json(folder, "vae/config.json", json!({ "block_out_channels": [128, 256, 512, 512] }));
 }
 
+/// FLUX.2 klein's three published files. The GGUF ones are only a header, with no tensors.
+pub(crate) fn flux2(folder: &Path) {
+    let gguf = [b"GGUF\x03".as_slice(), &[0; 19]].concat();
+    write(folder, "flux-2-klein-4b-Q4_0.gguf", &gguf);
+    write(folder, "Qwen3-4B-Q4_K_M.gguf", &gguf);
+    write(folder, "full_encoder_small_decoder.safetensors", &weights(100));
+}
+
+/// FLUX.2 klein in the diffusers layout, with a text encoder in `shards`.
+pub(crate) fn flux2_diffusers(folder: &Path, distilled: bool, shards: [&str; 2]) {
+    let index = json!({ "_class_name": "Flux2KleinPipeline", "is_distilled": distilled });
+    write_json(folder, "model_index.json", index);
+    for part in ["transformer", "vae"] {
+        write_json(folder, &format!("{part}/config.json"), json!({}));
+        write(folder, &format!("{part}/diffusion_pytorch_model.safetensors"), &weights(1000));
+    }
+    for file in ["text_encoder/config", "scheduler/scheduler_config", "tokenizer/tokenizer"] {
+        write_json(folder, &format!("{file}.json"), json!({}));
+    }
+    let index = json!({ "weight_map": { "a": shards[0], "b": shards[1], "c": shards[1] } });
+    write_json(folder, "text_encoder/model.safetensors.index.json", index);
+    for shard in shards {
+        write(folder, &format!("text_encoder/{shard}"), &weights(100));
+    }
+}
+
 /// A safetensors file whose bytes differ from place to place, so that a misplaced piece shows.
 pub(crate) fn weights(parameters: usize) -> Vec<u8> {
     let tensor = json!({ "dtype": "U8", "shape": [parameters], "data_offsets": [0, parameters] });

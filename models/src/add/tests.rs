@@ -50,8 +50,10 @@ fn the_catalog_downloads_exactly_the_files_that_are_used() {
     let (_temp, _, folder) = setup();
     stand_in::whisper(&folder.join("transcribe"), 100);
     stand_in::stable_diffusion(&folder.join("image"), "trailing");
+    stand_in::flux2(&folder.join("flux2-klein-4b"));
     for entry in crate::catalog() {
-        let model = crate::family::recognise(&folder.join(entry.kind.to_string()));
+        let own = Some(folder.join(&entry.id)).filter(|own| own.exists());
+        let model = crate::family::recognise(&own.unwrap_or(folder.join(entry.kind.to_string())));
         let mut used = model.unwrap().unwrap().files;
         let mut listed: Vec<_> = entry.files.iter().map(|file| file.path.clone()).collect();
         used.sort();
@@ -71,6 +73,34 @@ fn image_defaults_come_from_the_configs_or_the_catalog() {
         stand_in::stable_diffusion(&folder.join(id), spacing);
         let defaults = store.add(&folder.join(id), Some(id)).unwrap().info.image_defaults;
         assert_eq!(defaults, Some(ImageDefaults { width: side, height: side, steps, guidance }));
+    }
+}
+
+#[test]
+fn flux2_is_recognised_from_its_published_files_only_when_all_are_whole() {
+    let (_temp, store, folder) = setup();
+    stand_in::flux2(&folder);
+    let info = store.add(&folder.join("flux-2-klein-4b-Q4_0.gguf"), None).unwrap().info;
+    let defaults = ImageDefaults { width: 512, height: 512, steps: 4, guidance: 1.0 };
+    assert_eq!((info.kind, info.image_defaults), (Kind::Image, Some(defaults)));
+
+    let refusal = || store.add(&folder, Some("other")).unwrap_err().to_string();
+    stand_in::write(&folder, "Qwen3-4B-Q4_K_M.gguf", b"GGUF\x03\0\0\0");
+    assert!(refusal().contains("damaged or cut short"));
+    fs::remove_file(folder.join("Qwen3-4B-Q4_K_M.gguf")).unwrap();
+    assert!(refusal().contains("has no Qwen3-4B-Q4_K_M.gguf"));
+}
+
+#[test]
+fn flux2_in_the_diffusers_layout_includes_its_shards() {
+    let (_temp, store, folder) = setup();
+    stand_in::flux2_diffusers(&folder, true, ["1.safetensors", "2.safetensors"]);
+    let files = crate::family::recognise(&folder).unwrap().unwrap().files;
+    assert!(files.contains(&"text_encoder/2.safetensors".to_owned()), "{files:?}");
+
+    for (distilled, shard, reason) in [(false, "2", "base model"), (true, "../2", "outside")] {
+        stand_in::flux2_diffusers(&folder, distilled, ["1.safetensors", shard]);
+        assert!(store.add(&folder, None).unwrap_err().to_string().contains(reason));
     }
 }
 

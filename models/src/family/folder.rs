@@ -1,10 +1,11 @@
 //! Reads a model's folder, and keeps a list of the files that it used.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use covey_gguf::Gguf;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -47,6 +48,38 @@ impl<'a> Folder<'a> {
         })
     }
 
+    /// Counts the parameters in one network's safetensors files. Takes the half-precision file, the
+    /// plain one or the shards, in that order, as the engines do.
+    pub fn network(&mut self, stem: &str) -> Result<f64, ModelError> {
+        let [half, plain, index] = ["fp16.safetensors", "safetensors", "safetensors.index.json"]
+            .map(|ending| format!("{stem}.{ending}"));
+        if self.has(&half) {
+            return self.weights(&half);
+        }
+        if self.has(&plain) || !self.has(&index) {
+            return self.weights(&plain);
+        }
+        let shards: BTreeSet<_> = self.config::<Shards>(&index)?.weight_map.into_values().collect();
+        if shards.iter().any(|shard| shard.contains(['/', '\\'])) {
+            let problem = "names files outside its own folder. Download it again.";
+            return Err(ModelError::unusable(&self.path.join(index), problem));
+        }
+        let part = stem.trim_end_matches(|letter| letter != '/');
+        shards.iter().map(|shard| self.weights(&format!("{part}{shard}"))).sum()
+    }
+
+    /// Checks that a GGUF file is whole, and counts its parameters.
+    pub fn gguf(&mut self, file: &str) -> Result<f64, ModelError> {
+        let path = self.require(file)?;
+        let gguf = Gguf::open(&path).map_err(|error| {
+            ModelError::unusable(&path, format!("cannot be read: {error}. Download it again."))
+        })?;
+        let tensors = gguf.names().filter_map(|name| gguf.tensor(name));
+        Ok(tensors
+            .map(|tensor| tensor.shape.iter().map(|&side| side as f64).product::<f64>())
+            .sum())
+    }
+
     /// Checks that a safetensors file is whole, and counts its parameters.
     pub fn weights(&mut self, file: &str) -> Result<f64, ModelError> {
         let path = self.require(file)?;
@@ -74,6 +107,11 @@ impl<'a> Folder<'a> {
         }
         Ok(header.tensors.values().map(|tensor| tensor.shape.iter().product::<f64>()).sum())
     }
+}
+
+#[derive(Deserialize)]
+struct Shards {
+    weight_map: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]

@@ -41,7 +41,8 @@ pub(super) fn recognise(folder: &mut Folder<'_>) -> Result<Option<Recognised>, M
     }
     let Index { class } = folder.config("model_index.json")?;
     if !PIPELINES.contains(&class.as_str()) {
-        let problem = format!("holds a {class}, and Covey runs only SD-Turbo and SD 1.5 folders.");
+        let problem =
+            format!("holds a {class}, and Covey runs only FLUX.2 klein, SD-Turbo and SD 1.5.");
         return Err(ModelError::unusable(folder.path, problem));
     }
     let scheduler: Scheduler = folder.config("scheduler/scheduler_config.json")?;
@@ -49,10 +50,10 @@ pub(super) fn recognise(folder: &mut Folder<'_>) -> Result<Option<Recognised>, M
     let autoencoder: Autoencoder = folder.config("vae/config.json")?;
     folder.require("text_encoder/config.json")?;
     tokenizer(folder)?;
-    let unet_parameters = weights(folder, "unet/diffusion_pytorch_model")?;
+    let unet_parameters = folder.network("unet/diffusion_pytorch_model")?;
     let parameters = unet_parameters
-        + weights(folder, "vae/diffusion_pytorch_model")?
-        + weights(folder, "text_encoder/model")?;
+        + folder.network("vae/diffusion_pytorch_model")?
+        + folder.network("text_encoder/model")?;
 
     let channels = &autoencoder.block_out_channels;
     let side = u32::from(unet.sample_size) << (channels.len().clamp(1, 8) - 1);
@@ -84,11 +85,4 @@ fn tokenizer(folder: &mut Folder<'_>) -> Result<(), ModelError> {
         }
     }
     Ok(())
-}
-
-/// Takes the half-precision file where there are both, as the engine does.
-fn weights(folder: &mut Folder<'_>, stem: &str) -> Result<f64, ModelError> {
-    let half = format!("{stem}.fp16.safetensors");
-    let file = if folder.has(&half) { half } else { format!("{stem}.safetensors") };
-    folder.weights(&file)
 }

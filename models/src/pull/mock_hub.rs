@@ -72,7 +72,7 @@ impl MockHub {
     pub fn entry(&self) -> CatalogEntry {
         let mut entry = CatalogEntry::find("whisper-tiny").unwrap().clone();
         (entry.repository, entry.revision) = ("test/whisper".into(), "abc123".into());
-        for CatalogFile { path, bytes, sha256 } in &mut entry.files {
+        for CatalogFile { path, bytes, sha256, .. } in &mut entry.files {
             let file = self.shared.folder.path().join(&path);
             *bytes = file.metadata().unwrap().len();
             *sha256 = (path == WEIGHTS).then(|| checksum::sha256(&file).unwrap());

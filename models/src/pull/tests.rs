@@ -7,6 +7,16 @@ use super::mock_hub::{Fault, MockHub, TOKEN, WEIGHTS};
 use super::*;
 
 #[tokio::test]
+async fn files_may_come_from_other_repositories() {
+    let mut test = Test::new(&[]).await;
+    let own = (test.entry.repository.clone(), test.entry.revision.clone());
+    test.entry.repository = "test/absent".into();
+    assert!(test.pull().await.unwrap_err().to_string().contains("test/absent"));
+    test.entry.files.iter_mut().for_each(|file| file.from = Some(own.clone()));
+    test.pull().await.unwrap();
+}
+
+#[tokio::test]
 async fn a_pull_gives_the_same_model_as_adding_the_files() {
     let test = Test::new(&[]).await;
     let mut reports = Vec::new();
