@@ -23,7 +23,9 @@ fn main() {
     };
     let benchmarks: [(&str, &dyn Fn()); 4] = [
         ("batch", &batch),
-        ("prediction", &|| prediction(Path::new(whisper), recording)),
+        ("prediction", &|| {
+            SERIES_S.into_iter().for_each(|s| prediction(Path::new(whisper), recording, s))
+        }),
         ("overhead", &overhead),
         ("failover", &failover),
     ];
@@ -53,9 +55,13 @@ fn batch() {
     );
 }
 
-fn prediction(whisper: &Path, recording: &str) {
-    const LENGTHS_S: [u32; 18] =
-        [45, 8, 120, 20, 75, 4, 160, 33, 12, 95, 58, 6, 140, 27, 180, 15, 66, 40];
+/// Each series starts on a computer that has learned nothing.
+const SERIES_S: [[u32; 18]; 2] = [
+    [45, 8, 120, 20, 75, 4, 160, 33, 12, 95, 58, 6, 140, 27, 180, 15, 66, 40],
+    [10, 170, 52, 25, 88, 14, 130, 36, 7, 105, 62, 18, 150, 30, 44, 5, 80, 22],
+];
+
+fn prediction(whisper: &Path, recording: &str, lengths_s: [u32; 18]) {
     const UNSCORED: usize = 3;
     let [laptop, studio] = mesh(["laptop", "studio"]);
     studio.add_model(whisper, "whisper");
@@ -73,7 +79,7 @@ fn prediction(whisper: &Path, recording: &str) {
         println!("  {length_s:>3} s of speech: predicted {predicted_s:.2} s, took {actual_s:.2} s");
         (predicted_s / actual_s - 1.0).abs() * 100.0
     };
-    let errors: Vec<f64> = LENGTHS_S.into_iter().enumerate().map(error).collect();
+    let errors: Vec<f64> = lengths_s.into_iter().enumerate().map(error).collect();
     let scored = sorted(errors[UNSCORED..].to_vec());
     let worst = scored[scored.len() - 1];
     println!("prediction: median error {:.1}%, worst {worst:.1}%", median(&scored));

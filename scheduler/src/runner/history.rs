@@ -11,6 +11,9 @@ use super::Installed;
 const KEPT_RUNS: usize = 24;
 /// Each run counts this much less than the one after it.
 const DECAY: f64 = 0.85;
+const FIT_ROUNDS: usize = 8;
+/// Runs that are within this share of the line count alike.
+const USUAL_MISS: f64 = 0.1;
 /// A run counts as at most this many times slower than any before it. An engine that looks slow
 /// gets no work to prove otherwise, so one hang must not ruin its name.
 const MAX_SURPRISE: f64 = 3.0;
@@ -93,11 +96,14 @@ fn fit(runs: &VecDeque<(f64, f64)>, overhead: f64) -> (f64, f64) {
     // A first line through the weighted means tells what each run should have taken. Weighting by
     // that rather than by the time measured keeps lucky runs from counting for more.
     let mut line = (1.0, 0.0);
-    for _ in 0..3 {
+    for round in 0..FIT_ROUNDS {
         let mean = |value: &dyn Fn(f64, f64) -> f64| {
             let (mut sum, mut total) = (0.0, 0.0);
             for (age, &(units, seconds)) in runs.iter().enumerate() {
-                let weight = DECAY.powi(age as i32) / f64::powi(line.0 + line.1 * units, 2);
+                let expected_s: f64 = line.0 + line.1 * units;
+                // Once the line is near, odd runs lose weight, so that it follows the typical one.
+                let miss = if round < 3 { 1.0 } else { (seconds / expected_s - 1.0).abs() };
+                let weight = DECAY.powi(age as i32) / expected_s.powi(2) / miss.max(USUAL_MISS);
                 sum += weight * value(units, seconds);
                 total += weight;
             }
@@ -144,6 +150,12 @@ mod tests {
         let runs = [(5.0, 1.5), (60.0, 7.0), (20.0, 3.0)];
         assert_near(predict(&runs, 1.0), 1.1);
         assert_near(predict(&runs, 200.0), 21.0);
+    }
+
+    #[test]
+    fn one_odd_run_hardly_moves_the_line() {
+        let runs = [(10.0, 2.0), (10.0, 1.0), (10.0, 1.0), (10.0, 1.0), (10.0, 1.0)];
+        assert_near(predict(&runs, 10.0), 1.0);
     }
 
     #[test]
