@@ -1,5 +1,6 @@
 //! The models that can be downloaded, read from `catalog.toml`.
 
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use covey_protocol::{ImageDefaults, Kind};
@@ -66,6 +67,12 @@ impl CatalogEntry {
     pub fn find(id: &str) -> Result<&'static Self, ModelError> {
         let entry = catalog().iter().find(|entry| entry.id == id);
         entry.ok_or_else(|| ModelError::NotInCatalog { id: id.into() })
+    }
+
+    /// Every repository that a download would use.
+    pub fn repositories(&self) -> BTreeSet<&str> {
+        let others = self.files.iter().filter_map(|file| Some(&*file.from.as_ref()?.0));
+        others.chain([&*self.repository]).collect()
     }
 
     /// The repository and the revision that one of its files comes from.
