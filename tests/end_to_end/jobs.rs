@@ -20,7 +20,7 @@ fn when_nobody_can_run_a_job_each_computer_gets_its_fix() {
     let fix = "does not have whisper-base. Run `covey models pull whisper-base`";
     assert_says(&refused.stderr, &format!("laptop {fix} here."));
     assert_says(&refused.stderr, &format!("studio {fix} there."));
-    assert_says(laptop.fails(&["image", "a cat"]), "covey models pull sd-");
+    assert_says(laptop.fails(&["image", "a cat"]), "Run `covey models pull ");
     assert_says(laptop.fails(&["image", "a cat", "--model", "whisper-base"]), "transcribe jobs");
     assert_says(laptop.fails(&["transcribe", SAMPLE, "--on", "attic"]), "laptop, studio");
 

@@ -10,6 +10,7 @@ mod failures;
 mod harness;
 mod jobs;
 mod node;
+mod openai;
 mod owner;
 mod pairing;
 mod story;

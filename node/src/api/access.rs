@@ -79,6 +79,11 @@ impl Access {
         spent.next().is_some_and(|(_, expires_at)| SystemTime::now() < expires_at)
     }
 
+    /// Proof that the node itself gave out a link to `subject`.
+    pub fn pass(&self, subject: &str) -> blake3::Hash {
+        blake3::keyed_hash(self.owner_key.as_bytes(), subject.as_bytes())
+    }
+
     /// For a stream that outlasts its request: a browser may be signed out meanwhile.
     pub fn still_admits(&self, caller: &Caller) -> bool {
         let Caller::Browser(name) = caller else { return true };

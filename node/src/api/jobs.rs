@@ -1,38 +1,31 @@
 //! Asking for jobs, following them, and fetching their results.
 
-use std::io;
-
 use axum::Json;
 use axum::body::Body;
-use axum::extract::multipart::MultipartError;
-use axum::extract::{DefaultBodyLimit, Multipart, Path};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::extract::Path;
+use axum::http::header;
 use axum::response::{IntoResponse, Response};
-use covey_jobs::{output_path, write_durably};
-use covey_protocol::{Bytes, FileName};
-use covey_scheduler::{Input, Job};
-use futures_util::TryStreamExt;
-use tempfile::TempDir;
-use tokio::task::block_in_place;
-use tokio_util::io::{ReaderStream, StreamReader};
+use covey_jobs::output_path;
+use covey_protocol::FileName;
+use covey_scheduler::Job;
+use tokio_util::io::ReaderStream;
 use utoipa::ToSchema;
 use utoipa_axum::routes;
 
 use super::error::{ApiError, ApiResult};
-use super::orders::{self, JobRequest, MAX_PIECES};
+use super::orders::JobRequest;
 use super::present::{self, Detail};
+use super::upload::Upload;
 use super::views::JobView;
 use super::{NodeState, Routes};
 use crate::node::Node;
 
-pub const MAX_UPLOAD_BYTES: u64 = 16_000_000_000;
-const MAX_REQUEST_BYTES: usize = 1 << 20;
 const LISTED_JOBS: u32 = 100;
 
 #[derive(ToSchema)]
 #[expect(dead_code, reason = "it only describes the form")]
 struct JobForm {
-    /// As JSON, before any file.
+    /// As JSON.
     request: JobRequest,
     /// The recordings, or the picture to start from.
     #[schema(value_type = Vec<String>, format = Binary)]
@@ -42,7 +35,6 @@ struct JobForm {
 pub fn routes() -> Routes {
     Routes::new()
         .routes(routes!(list_jobs, create_job))
-        .layer(DefaultBodyLimit::max(usize::try_from(MAX_UPLOAD_BYTES).unwrap_or(usize::MAX)))
         .routes(routes!(show_job))
         .routes(routes!(watch_job))
         .routes(routes!(cancel_job))
@@ -62,31 +54,10 @@ async fn list_jobs(node: NodeState) -> ApiResult<Json<Vec<JobView>>> {
     request_body(content = JobForm, content_type = "multipart/form-data"),
     responses((status = OK, body = JobView))
 )]
-async fn create_job(
-    node: NodeState,
-    headers: HeaderMap,
-    mut form: Multipart,
-) -> ApiResult<Json<JobView>> {
-    let length = headers.get(header::CONTENT_LENGTH).and_then(|v| v.to_str().ok()?.parse().ok());
-    if length.is_some_and(|length: u64| length > MAX_UPLOAD_BYTES) {
-        let message = format!("A job's files may add up to {}.", Bytes(MAX_UPLOAD_BYTES));
-        return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, message));
-    }
-    let request = read_request(&mut form).await?;
-    let folder = TempDir::new_in(node.home.incoming()).map_err(unsaved)?;
-    let inputs = read_files(&mut form, &folder).await?;
-
-    node.mesh.settled().await;
-    let dry_run = request.dry_run;
-    let order = block_in_place(|| orders::make(&node, request, inputs, folder.path()))?;
-    let job = if dry_run {
-        node.jobs.consult(|asker, now| asker.preview(now, order))
-    } else {
-        let id = order.id.to_string();
-        node.jobs.submit(order, folder)?;
-        find(&node, &id)?
-    };
-    Ok(Json(present::job(&node, &job, Detail::Full)))
+async fn create_job(node: NodeState, upload: Upload) -> ApiResult<Json<JobView>> {
+    let request = serde_json::from_str(upload.fields.get("request").map_or("", String::as_str))
+        .map_err(|e| ApiError::bad_request(format!("The form's request field is wrong: {e}.")))?;
+    Ok(Json(present::job(&node, &upload.submit(&node, request).await?, Detail::Full)))
 }
 
 /// The start of an id is enough, here and below.
@@ -147,7 +118,7 @@ async fn download_file(
     Ok((headers, Body::from_stream(ReaderStream::with_capacity(file, 256 << 10))).into_response())
 }
 
-fn find(node: &Node, id: &str) -> ApiResult<Job> {
+pub fn find(node: &Node, id: &str) -> ApiResult<Job> {
     let mut found = node.jobs.find(&id.to_lowercase())?;
     match found.pop() {
         Some(job) if found.is_empty() => Ok(job),
@@ -156,41 +127,4 @@ fn find(node: &Node, id: &str) -> ApiResult<Job> {
             "No job asked on this computer has the id {id:?}. See `covey jobs`."
         ))),
     }
-}
-
-async fn read_request(form: &mut Multipart) -> ApiResult<JobRequest> {
-    let field = form.next_field().await.map_err(malformed)?;
-    let mut field = (field.filter(|field| field.name() == Some("request")))
-        .ok_or(ApiError::bad_request("The form must start with a field called request."))?;
-    let mut json = Vec::new();
-    while let Some(chunk) = field.chunk().await.map_err(malformed)? {
-        json.extend(chunk);
-        if json.len() > MAX_REQUEST_BYTES {
-            return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "The request is over 1 MB."));
-        }
-    }
-    serde_json::from_slice(&json).map_err(|e| ApiError::bad_request(format!("Bad request: {e}.")))
-}
-
-async fn read_files(form: &mut Multipart, folder: &TempDir) -> ApiResult<Vec<Input>> {
-    let mut inputs = Vec::new();
-    while let Some(field) = form.next_field().await.map_err(malformed)? {
-        if inputs.len() == MAX_PIECES {
-            return Err(ApiError::bad_request(format!("A job takes up to {MAX_PIECES} files.")));
-        }
-        let label = field.file_name().unwrap_or("file").to_owned();
-        let file = FileName::try_from(format!("input{}", inputs.len() + 1))?;
-        let content = StreamReader::new(field.map_err(io::Error::other));
-        let bytes = write_durably(&folder.path().join(file.as_str()), content).await;
-        inputs.push(Input { file, label, bytes: bytes.map_err(unsaved)? });
-    }
-    Ok(inputs)
-}
-
-fn malformed(error: MultipartError) -> ApiError {
-    ApiError::new(error.status(), error.body_text())
-}
-
-fn unsaved(error: io::Error) -> ApiError {
-    error.downcast().map_or_else(|error| covey_jobs::JobsError::Files(error).into(), malformed)
 }

@@ -12,6 +12,7 @@ pub mod orders;
 mod overview;
 pub mod pairing;
 pub mod present;
+mod upload;
 pub mod views;
 mod web;
 
@@ -26,9 +27,9 @@ use axum::routing::get;
 use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use futures_util::{Stream, StreamExt};
-pub use jobs::MAX_UPLOAD_BYTES;
 use serde::Serialize;
 use tokio::net::TcpListener;
+pub use upload::MAX_UPLOAD_BYTES;
 use utoipa::openapi::{Info, OpenApi, Paths};
 use utoipa_axum::router::OpenApiRouter;
 
@@ -41,7 +42,7 @@ pub async fn serve(node: Arc<Node>, listener: TcpListener) {
     let (api, description) = api().split_for_parts();
     let for_apps = Router::new()
         .route("/healthz", get(async || "ok"))
-        .route("/v1/models", get(openai::models))
+        .merge(openai::routes())
         .route_layer(from_fn(access::require_models_scope));
     let app = api
         .route("/api/openapi.json", get(Json(description)))

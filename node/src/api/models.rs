@@ -20,7 +20,7 @@ use super::{NodeState, Routes, present};
 pub struct PullPlan {
     /// What is left to download; nothing if the model is installed.
     pub bytes: u64,
-    pub repository: String,
+    pub repositories: Vec<String>,
     pub licence: String,
 }
 
@@ -57,8 +57,8 @@ async fn rescan_models(node: NodeState) -> StatusCode {
 async fn plan_pull(node: NodeState, Path(id): Path<String>) -> ApiResult<Json<PullPlan>> {
     let entry = CatalogEntry::find(&id).map_err(refusal)?;
     let bytes = node.models.remaining_bytes(&id).map_err(refusal)?;
-    let (repository, licence) = (entry.repository.clone(), entry.licence.clone());
-    Ok(Json(PullPlan { bytes, repository, licence }))
+    let repositories = entry.repositories().into_iter().map(String::from).collect();
+    Ok(Json(PullPlan { bytes, repositories, licence: entry.licence.clone() }))
 }
 
 /// Downloads while the caller listens to the `pull` events. Another call resumes.

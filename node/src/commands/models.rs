@@ -33,9 +33,9 @@ pub async fn run(session: &Session, action: Option<Models>) -> Result<()> {
 /// Asks first, unless there is nothing to download.
 pub async fn pull(terminal: Terminal, client: &Client, id: &str) -> Result<()> {
     let path = ["models", id, "pull"];
-    let PullPlan { bytes, repository, licence } = client.get(&path).await?;
+    let PullPlan { bytes, repositories, licence } = client.get(&path).await?;
     if bytes > 0 {
-        let source = format!("{repository} on Hugging Face, licence {licence}");
+        let source = format!("{} on Hugging Face, licence {licence}", repositories.join(", "));
         terminal.confirm(&format!("Download {id}, {} ({source})?", Bytes(bytes)))?;
     }
     let mut events = client.events(Method::POST, &path).await?;

@@ -16,8 +16,7 @@ pub fn whisper_tiny() -> PathBuf {
 pub fn stand_in_image_model() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-in-image-model");
-        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/reference/stand_in.py");
-        succeed(Command::new(installed("venv/bin/python")).arg(script).arg(&folder));
+        python("reference/stand_in.py", folder.to_str().unwrap());
         folder
     });
     &FOLDER
@@ -29,6 +28,12 @@ pub fn converted(path: PathBuf, times: u32, options: &[&str]) -> String {
     ffmpeg.args(["-v", "error", "-stream_loop", &(times - 1).to_string(), "-i", SAMPLE]);
     succeed(ffmpeg.args(options).arg(&path));
     path.into_os_string().into_string().unwrap()
+}
+
+/// Runs a script in `tests`, which must succeed.
+pub fn python(script: &str, argument: &str) {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests").join(script);
+    succeed(Command::new(installed("venv/bin/python")).arg(script).arg(argument));
 }
 
 fn installed(name: &str) -> PathBuf {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 pub use computer::{Computer, mesh};
 use covey_mock_engine::MockEngine;
-pub use files::{SAMPLE, converted, stand_in_image_model, whisper_tiny};
+pub use files::{SAMPLE, converted, python, stand_in_image_model, whisper_tiny};
 use serde_json::Value;
 
 /// Generous, because it only bounds how long a broken test hangs.
