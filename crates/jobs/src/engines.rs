@@ -1,6 +1,6 @@
 //! Starts and steers runs, on workers and on attached servers.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::path::PathBuf;
 
 use covey_protocol::{AttemptId, Failure, FailureKind, FileName, Work};
@@ -54,9 +54,9 @@ impl Engines {
             return Ok(());
         };
 
-        if !self.workers.contains_key(&id) {
+        if let Entry::Vacant(vacant) = self.workers.entry(id) {
             let model = facts.folders.get(&work.digest).ok_or_else(gone)?.clone();
-            self.workers.insert(id, start_worker(jobs, id, model));
+            vacant.insert(start_worker(jobs, id, model));
         }
         // JSON cannot carry every path, but it can carry the part that Covey named.
         let inside =
@@ -69,7 +69,9 @@ impl Engines {
 
     pub fn tell(&self, id: RunId, command: Command) {
         let worker = self.runs.get(&id).and_then(|run| self.workers.get(&run.worker?));
-        worker.map(|worker| worker.send((id, command)));
+        if let Some(worker) = worker {
+            worker.send((id, command)).ok();
+        }
     }
 
     pub fn interrupt(&mut self, id: RunId) {
