@@ -66,7 +66,7 @@ fn a_job_waits_for_a_server_that_is_down() {
 #[test]
 fn speeds_are_learned_and_the_quicker_computer_is_chosen() {
     let [laptop, quick, slow] = mesh(["laptop", "quick", "slow"]);
-    let _mocks = (painter(&quick, &laptop, 0.0), painter(&slow, &laptop, 3.0));
+    let _mocks = (painter(&quick, &laptop, 0.4), painter(&slow, &laptop, 3.0));
     let ran_on = || text(&laptop.json(&["image", "x"])["ran_on"][0]).to_owned();
     let mut tried = [ran_on(), ran_on()];
     tried.sort();

@@ -58,7 +58,7 @@ fn kill_at(laptop: &mut Computer, studio: &mut Computer, victim: Victim, stage: 
     };
     if stage == Stage::Uncollected {
         signal(laptop.pid(), "STOP");
-        let overview = || studio.json(&["transcribe", SAMPLE, "--dry-run"]);
+        let overview = || studio.json(&["transcribe", &recording, "--dry-run"]);
         wait_until("it has finished", || overview()["candidates"][0]["estimate"]["wait_s"] == 0.0);
     }
 
@@ -88,7 +88,7 @@ fn kill_at_each(victim: Victim, stages: &[Stage]) {
     let [mut laptop, mut studio] = mesh(["laptop", "studio"]);
     studio.add_model(&whisper_tiny(), "whisper-tiny");
     laptop.wait_for_model("whisper-tiny", "studio");
-    converted(laptop.path("recording.wav"), 12, &[]);
+    converted(laptop.path("recording.wav"), 30, &[]);
     for &stage in stages {
         // Every job starts cold.
         studio.ok(&["pause"]);
@@ -160,7 +160,7 @@ fn a_job_moves_with_its_seed_when_its_runner_dies_or_fails() {
     let failing = covey_mock_engine::MockEngine::start(&["paint"]);
     third.ok(&["pause"]);
     let sound = painter(&third, &laptop, 0.0);
-    failing.set_delay(Duration::from_secs(1));
+    failing.set_delay(Duration::from_secs(4));
     failing.fail_next(Fault::Status(500));
     second.ok(&["engines", "add", &failing.url(), "--kind", "image"]);
     wait_until("it has moved", || failing.requests().len() == 1);
@@ -180,7 +180,7 @@ fn a_job_moves_with_its_seed_when_its_runner_dies_or_fails() {
 #[test]
 fn a_killed_asker_collects_its_results_when_it_returns() {
     let [mut laptop, studio] = mesh(["laptop", "studio"]);
-    let mock = painter(&studio, &laptop, 1.0);
+    let mock = painter(&studio, &laptop, 2.0);
     let id = laptop.detach(&["image", "x", "--count", "3", "-o", "a.png"]);
     let handed_over = || items(&laptop.advert_of("studio")["queue"]).len() + mock.requests().len();
     wait_until("all are handed over", || handed_over() > 3);
